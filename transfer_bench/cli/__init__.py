@@ -1,0 +1,105 @@
+"""The program behind `transfer-bench`, `lightning` and `python -m transfer_bench`.
+
+Each command imports its own libraries, so that `--help` and `list` answer at once.
+"""
+
+import argparse
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from .. import catalog
+from ..errors import InputError
+from ..files import STUDIES
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="transfer-bench", description="Measure how well adversarial images made on one classifier fool others."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands.add_parser("fit", help="train a classifier")
+    commands.add_parser("predict", help="attack a surrogate and score the victims")
+
+    run = commands.add_parser("run", help="train what a study lacks, attack its grid and write its report")
+    run.add_argument("study", help="a YAML file, or the name of a shipped study")
+    run.add_argument("--out", type=Path, default=Path("runs"), help="where everything goes (default: runs)")
+    run.add_argument("--dry-run", action="store_true", help="print the cells and stop")
+    run.epilog = "Flags such as --data.limit 10, --trainer.devices 2 or --wandb online override the study's settings."
+
+    report = commands.add_parser("report", help="write index.html and tables from finished runs")
+    report.add_argument("runs", type=Path, nargs="+", help="run folders, or folders that hold them")
+    report.add_argument("--out", type=Path, default=Path("report"), help="the report's folder (default: report)")
+
+    commands.add_parser("list", help="show the attacks, architectures, data sets and studies")
+    return parser
+
+
+def _list() -> None:
+    studies = {path.stem: path.read_text("utf-8").partition("\n")[0].strip("# ") for path in STUDIES.glob("*.yaml")}
+    sections = {
+        "Attacks": catalog.ATTACKS,
+        "Architectures": catalog.ARCHITECTURES,
+        "Data sets": catalog.DATA_SETS,
+        "Studies": dict(sorted(studies.items())),
+    }
+    blocks = [[title, *(f"  {name:<22}{text}" for name, text in rows.items())] for title, rows in sections.items()]
+    print("\n\n".join("\n".join(block) for block in blocks))
+
+
+def run_command(args: Sequence[str]) -> None:
+    """Do what the command line asks. A user's mistake raises `InputError`."""
+    if args and args[0] == "fit":
+        from .fit import FitCLI
+
+        FitCLI.from_args(args)
+    elif args and args[0] == "predict":
+        from .predict import PredictCLI
+
+        PredictCLI.from_args(args)
+    else:
+        parser = _parser()
+        options, overrides = parser.parse_known_args(args)
+        if options.command == "run":
+            from .run import run_study
+
+            run_study(options.study, options.out, overrides, dry_run=options.dry_run)
+        elif overrides:
+            parser.error(f"unrecognized arguments: {' '.join(overrides)}")
+        elif options.command == "report":
+            from ..reporting.report import write_report
+
+            write_report(options.runs, options.out)
+        else:
+            _list()
+
+
+def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    if str(Path.cwd()) not in sys.path:  # as under `python -m`, so that all three names find the user's modules
+        sys.path.append(str(Path.cwd()))
+    try:
+        run_command(sys.argv[1:])
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        _exit(2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt:
+        _exit(130)
+    except SystemExit as stop:
+        if not isinstance(stop.code, int) or not stop.code:
+            raise
+        _exit(stop.code)
+    except Exception:
+        traceback.print_exc()
+        _exit(1)
+
+
+def _exit(status: int) -> None:
+    if int(os.environ.get("WORLD_SIZE", os.environ.get("SLURM_NTASKS", 1))) > 1:
+        # An orderly exit would wait on the other processes, which are waiting on this one.
+        sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)

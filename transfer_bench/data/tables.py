@@ -1,0 +1,80 @@
+"""CSV files that give each image a label or a target."""
+
+import csv
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import InputError, blaming
+
+# Headers, compared without case, spaces or punctuation. Earlier ones win.
+HEADERS = {
+    "image": ("imageid", "filename", "file", "image", "imagename", "filepath", "imagepath", "path", "id", "name"),
+    "label": ("truelabel", "label", "class", "classid", "classname", "category"),
+    "target": ("targetclass", "target", "targetlabel", "targetedlabel"),
+}
+
+
+@dataclass(frozen=True)
+class LabelTable:
+    images: list[str]
+    labels: list[int] | list[str] | None
+    targets: list[int] | list[str] | None
+
+
+def read_table(path: Path, first_label: int | None = None) -> LabelTable:
+    """Read a label file. Numbers count from `first_label`: by default 1 under NIPS 2017's headers, and else 0."""
+    with blaming(f"Cannot read {path} as CSV in UTF-8"), path.open(encoding="utf-8-sig", newline="") as file:
+        lines = file.readlines()
+        rows, columns = _find_header(path, lines)
+    if not rows:
+        raise InputError(f"{path} has a header but no rows.")
+
+    def cells(role: str) -> list[str]:
+        header, position = columns[role]
+        for line, row in rows:
+            if position >= len(row) or not row[position].strip():
+                raise InputError(f"{path}, line {line}: the {role} is missing.")
+        return [row[position].strip() for _, row in rows]
+
+    def classes(role: str) -> list[int] | list[str] | None:
+        if role not in columns:
+            return None
+        nips = columns[role][0] in ("truelabel", "targetclass") and columns["image"][0] == "imageid"
+        first = int(nips) if first_label is None else first_label
+        values = parse_classes(cells(role), first)
+        for (line, _), value in zip(rows, values, strict=True):
+            if isinstance(value, int) and value < 0:
+                raise InputError(
+                    f"{path}, line {line}: the {role} is {value + first}, but classes count from {first} here."
+                    " Set --data.first_label if they do not."
+                )
+        return values
+
+    return LabelTable([name.replace("\\", "/") for name in cells("image")], classes("label"), classes("target"))
+
+
+def parse_classes(values: list[str], first: int) -> list[int] | list[str]:
+    """Indices from 0 if every value is a whole number, and otherwise the names as they are."""
+    if all(re.fullmatch(r"[+-]?\d+([.,]0{1,2})?", value) for value in values):
+        return [int(re.split("[.,]", value)[0]) - first for value in values]
+    return values
+
+
+def _find_header(path: Path, lines: list[str]) -> tuple[list[tuple[int, list[str]]], dict[str, tuple[str, int]]]:
+    """The numbered rows under the first header, and the name and position of each role's column."""
+    for start, line in enumerate(lines[:10]):
+        for delimiter in ",;\t":
+            names = [re.sub(r"[\W_]", "", cell.casefold()) for cell in next(csv.reader([line], delimiter=delimiter))]
+            found = {role: next((h for h in headers if h in names), "") for role, headers in HEADERS.items()}
+            columns = {role: (header, names.index(header)) for role, header in found.items() if header}
+            if "image" not in columns or len(columns) < 2:
+                continue
+            if twice := [header for header, _ in columns.values() if names.count(header) > 1]:
+                raise InputError(f"{path} has two columns named {twice[0]!r}.")
+            reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
+            rows = [(start + 1 + reader.line_num, row) for row in reader if "".join(row).strip()]
+            if long := [number for number, row in rows if "".join(row[len(names) :]).strip()]:
+                raise InputError(f"{path}, line {long[0]}: more cells than the header has.")
+            return rows, columns
+    raise InputError(f"{path} needs a header with the columns image, and label or target.")

@@ -1,0 +1,75 @@
+"""File chores that every layer shares."""
+
+import hashlib
+import json
+import os
+import pkgutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from typing import Any
+
+from .errors import InputError, blaming, unknown
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries the configs inside the package; a checkout has them beside it.
+CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+STUDIES = CONFIGS / "studies"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` once written, so that no reader ever sees half a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{digest(path.name)[:16]}.{os.getpid()}.part")
+    try:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def digest(value: Any) -> str:
+    """The SHA-256 of plain data, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def find_config(name: str, shipped: Path) -> Path:
+    """The file at `name`, or else the shipped config of that name, with or without its folder and suffix."""
+    path = Path(name).expanduser()
+    if path.is_file():
+        return path
+    configs = {config.stem: config for config in sorted(shipped.glob("*.yaml"))}
+    if path.stem in configs and path.parent in (Path(), shipped.relative_to(CONFIGS.parent)):
+        return configs[path.stem]
+    raise unknown("config file", name, configs)
+
+
+def import_object(reference: str) -> Any:
+    """Import `package.module.Name`, `package.module:Name` or `path/to/file.py:Name`."""
+    file, _, name = reference.rpartition(":")
+    with blaming(f"Cannot import {reference!r}"):
+        if not file.endswith(".py"):
+            return pkgutil.resolve_name(reference)
+        path = Path(file).expanduser().resolve()
+        key = f"{path.stem}_{digest(str(path))[:8]}"
+        if key not in sys.modules:
+            spec = spec_from_file_location(key, path)
+            if not path.is_file() or spec is None or spec.loader is None:
+                raise InputError(f"Cannot import {reference!r}: there is no file {path}.")
+            sys.modules[key] = module_from_spec(spec)  # dataclasses look their module up while it runs
+            try:
+                spec.loader.exec_module(sys.modules[key])
+            except BaseException:
+                del sys.modules[key]
+                raise
+        return getattr(sys.modules[key], name)

@@ -1,0 +1,1 @@
+"""Classifiers: building, loading, and tuning them for use as surrogates."""

@@ -1,0 +1,122 @@
+"""From a model's name or description to a `Classifier`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, overload
+
+import torch
+from pydantic import BaseModel, ConfigDict
+from torch import nn
+
+from ..errors import InputError, blaming, unknown
+from ..files import import_object
+from . import checkpoint, weights
+from .classifier import Classifier, Ensemble, InputSize
+
+ModelRef = str | os.PathLike[str] | Mapping[str, Any]
+
+
+class ModelSpec(BaseModel):
+    """A model in full. Its short form is the `model` string alone; docs/models.md explains each field."""
+
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    model: str
+    args: dict[str, Any] = {}
+    weights: Path | None = None
+    mean: float | list[float] | None = None
+    std: float | list[float] | None = None
+    input_size: InputSize | None = None
+    stages: list[str] | None = None
+    class_names: list[str] | None = None
+    name: str | None = None
+
+    @classmethod
+    def of(cls, model: ModelRef) -> "ModelSpec":
+        with blaming(f"Bad model description {model}"):
+            return cls(**model) if isinstance(model, Mapping) else cls(model=os.fspath(model))
+
+    @property
+    def label(self) -> str:
+        return self.name or str(self.weights or self.model)
+
+
+@overload
+def load_model(model: ModelRef, **settings: Any) -> Classifier: ...
+@overload
+def load_model(model: list[ModelRef], **settings: Any) -> Ensemble: ...
+def load_model(model: ModelRef | Sequence[ModelRef], **settings: Any) -> Classifier | Ensemble:
+    """Load a checkpoint of ours, `timm/NAME`, `torchvision/NAME:WEIGHTS`, or a class with `weights=`.
+
+    A list gives an ensemble. `settings` are further fields of `ModelSpec`. The result is in eval mode.
+    """
+    if isinstance(model, Sequence) and not isinstance(model, str):
+        return Ensemble([load_model(member, **settings) for member in model]).eval()
+    spec = ModelSpec.of({**ModelSpec.of(model).model_dump(), **settings})
+    with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+        module, found = _network(spec)
+        if spec.weights:
+            path = spec.weights.expanduser()
+            weights.load_into(module, weights.read(path), path)
+        given = spec.model_dump(include={"mean", "std", "input_size", "stages", "class_names"}, exclude_none=True)
+        return Classifier(module, name=spec.label, **found | given).eval()
+
+
+def _network(spec: ModelSpec) -> tuple[nn.Module, dict[str, Any]]:
+    """The network, and what its publisher says of its preprocessing and classes."""
+    library, _, name = spec.model.partition("/")
+    if library == "timm":
+        return _from_timm(name, spec)
+    if library == "torchvision":
+        return _from_torchvision(name, spec)
+    if spec.weights:
+        with blaming(f"Cannot build {spec.model}"):
+            return import_object(spec.model)(**spec.args), {}
+    path = Path(spec.model).expanduser()
+    if not path.is_file():
+        raise InputError(
+            f"There is no checkpoint {spec.model!r}. A model is a checkpoint's path, timm/NAME,"
+            " torchvision/NAME:WEIGHTS or {model: FILE.py:CLASS, weights: FILE}."
+        )
+    ours = checkpoint.load(path)
+    return ours.module, {"mean": ours.mean, "std": ours.std, "class_names": ours.class_names}
+
+
+def _from_timm(name: str, spec: ModelSpec) -> tuple[nn.Module, dict[str, Any]]:
+    import timm
+
+    known = timm.list_pretrained()
+    if not timm.is_model(name) or ("." in name and name not in known):
+        raise unknown("timm model", name, known)
+    with blaming(f"Cannot load timm/{name}"):
+        module: Any = timm.create_model(name, pretrained=spec.weights is None, **spec.args)
+    config = module.pretrained_cfg
+    names = _imagenet_names() if module.num_classes == 1000 else None
+    return module, {"mean": config["mean"], "std": config["std"], "class_names": names}
+
+
+def _from_torchvision(reference: str, spec: ModelSpec) -> tuple[nn.Module, dict[str, Any]]:
+    from torchvision import models
+
+    name, _, tag = reference.partition(":")
+    if name not in (known := models.list_models(models)):
+        raise unknown("torchvision model", name, known)
+    choices = {choice.name: choice for choice in models.get_model_weights(name)}
+    if tag not in choices and (tag or not spec.weights):  # DEFAULT is refused: it changes between releases
+        raise InputError(f"Name the weights of torchvision/{name}, as in torchvision/{name}:{' or '.join(choices)}.")
+    published = choices.get(tag) or next(iter(choices.values()))
+    with blaming(f"Cannot load torchvision/{reference}"):
+        if not spec.weights:
+            # Checked against the hash in the file's name, so that a bad download never reaches the cache.
+            published.get_state_dict(check_hash=True, weights_only=True)
+        module = models.get_model(name, weights=None if spec.weights else published, **spec.args)
+    preset = published.transforms()
+    names = _imagenet_names() if spec.args.get("num_classes", 1000) == 1000 else None
+    return module, {"mean": preset.mean, "std": preset.std, "class_names": names}
+
+
+def _imagenet_names() -> list[str]:
+    from timm.data import ImageNetInfo
+
+    return ImageNetInfo().label_names()

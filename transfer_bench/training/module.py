@@ -1,0 +1,115 @@
+"""The LightningModule behind `lightning fit`."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from torch import Tensor
+from torch.nn import functional as F
+from torch.utils.data import TensorDataset
+from torchmetrics.classification import MulticlassAccuracy
+
+from ..catalog import ARCHITECTURES
+from ..data.module import ImageData
+from ..errors import InputError, unknown
+from ..models import architectures
+from ..models.classifier import Classifier, in_eval_mode
+from ..seeding import generator
+
+WARM_UP = 0.05
+"""The share of the steps over which the learning rate rises to its peak."""
+
+
+def augment(images: Tensor, shift: int, flip: bool, rng: torch.Generator) -> Tensor:
+    """Shift each image by up to `shift` pixels over black and mirror half of them, all in one gather."""
+    count, _, height, width = images.shape
+    top, left = torch.randint(2 * shift + 1, (2, count, 1), generator=rng)
+    rows, columns = top + torch.arange(height), left + torch.arange(width)
+    if flip:
+        columns = torch.where(torch.rand(count, 1, generator=rng) < 0.5, columns.flip(1), columns)
+    padded = F.pad(images, [shift] * 4).permute(0, 2, 3, 1)
+    return padded[torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)
+
+
+class ClassifierTraining(LightningModule):
+    """Trains one of the six architectures. Classes, image shape and normalisation come from the data.
+
+    Args:
+        arch: vgg19, resnet50, inception, senet, fcanet or simplevit.
+        width: Scales every layer's channel count; 1 is the published network.
+        learning_rate: Adam's peak rate. It warms up, then falls to zero along a cosine.
+        shift: Training images move by up to this many pixels each way.
+        flip: Mirror half the training images. Leave it off for digits and text.
+    """
+
+    def __init__(
+        self, arch: str = "resnet50", width: float = 1.0, learning_rate: float = 1e-3, shift: int = 2, flip: bool = False
+    ) -> None:
+        super().__init__()
+        if arch not in ARCHITECTURES:
+            raise unknown("architecture", arch, ARCHITECTURES)
+        if not 0 < width <= 8 or not learning_rate > 0 or shift < 0:
+            raise InputError("model.width must be above 0 and at most 8, learning_rate above 0, and shift 0 or more.")
+        self.arch, self.width, self.learning_rate, self.shift, self.flip = arch, width, learning_rate, shift, flip
+
+    def setup(self, stage: str) -> None:
+        if not hasattr(self, "classifier"):
+            self.build_for(self.trainer.datamodule)  # type: ignore[attr-defined]
+
+    def build_for(self, data: ImageData) -> None:
+        channels, height, width = data.to_learn.shape
+        self.blueprint = architectures.Blueprint(self.arch, self.width, data.class_count, channels, (height, width))
+        pixels = data.batches["train"].tensors[0]
+        std, mean = torch.std_mean(pixels[:: math.ceil(pixels.numel() / 2e7)] / 255, dim=(0, 2, 3))
+        self.classifier = Classifier(
+            architectures.build(self.blueprint),
+            mean=mean.round(decimals=3),
+            std=std.round(decimals=3).clamp_min(0.01),
+            class_names=data.to_learn.images.class_names,
+        ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.train_accuracy = MulticlassAccuracy(data.class_count, average="micro", validate_args=False)
+        self.val_accuracy = self.train_accuracy.clone()
+
+    def settings(self) -> dict[str, Any]:
+        return {**asdict(self.blueprint), "learning_rate": self.learning_rate, "shift": self.shift, "flip": self.flip}
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.classifier((pixels / 255).to(self.dtype, memory_format=torch.channels_last))
+
+    def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+        pixels, labels = batch
+        rng = generator(torch.initial_seed(), "augment", self.global_step, self.global_rank)
+        logits = self(augment(pixels, self.shift, self.flip, rng))
+        loss = F.cross_entropy(logits, labels)
+        self.train_accuracy.update(logits.argmax(1), labels)
+        self.log("train/loss", loss, prog_bar=True)
+        self.log("train/accuracy", self.train_accuracy, on_step=False, on_epoch=True)
+        return loss
+
+    def validation_step(self, batch: tuple[Tensor, Tensor]) -> None:
+        pixels, labels = batch
+        self.val_accuracy.update(self(pixels).argmax(1), labels)
+        self.log("validation/accuracy", self.val_accuracy, prog_bar=True, batch_size=len(labels))
+
+    def configure_optimizers(self) -> Any:
+        steps = self.trainer.estimated_stepping_batches
+        if not math.isfinite(steps):
+            raise InputError("Set trainer.max_epochs or trainer.max_steps: the learning rate is planned over them.")
+        fused = self.device.type in ("cpu", "cuda") and not self.trainer.gradient_clip_val
+        optimizer = torch.optim.Adam(self.parameters(), self.learning_rate, fused=fused)
+
+        def factor(step: int) -> float:
+            return min((step + 1) / max(1, WARM_UP * steps), (1 + math.cos(math.pi * step / max(1, steps))) / 2)
+
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    @torch.no_grad()
+    def count_correct(self, data: TensorDataset, batch_size: int) -> int:
+        """Over every image once, on this process alone."""
+        pixels, labels = data.tensors
+        with in_eval_mode(self):
+            guesses = [self(batch.to(self.device)).argmax(1).cpu() for batch in pixels.split(batch_size)]
+        return int((torch.cat(guesses) == labels).sum())
