@@ -5,6 +5,9 @@ import torch
 from .files import digest
 
 
-def generator(*keys: int | str) -> torch.Generator:
-    """A CPU generator seeded by `keys`. Drawing on the CPU gives every device the same numbers."""
-    return torch.Generator().manual_seed(int(digest(keys)[:15], 16))
+def derive(*keys: int | str) -> int:
+    return int(digest(keys)[:15], 16)
+
+
+def generator(*keys: int | str, device: torch.device | str = "cpu") -> torch.Generator:
+    return torch.Generator(device).manual_seed(derive(*keys))

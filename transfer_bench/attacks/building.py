@@ -1,0 +1,78 @@
+"""From an attack's name and options, or its parts as YAML lists them, to an `Attack`."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from pydantic import validate_call
+
+from ..catalog import ATTACKS
+from ..errors import InputError, blaming, unknown
+from ..files import import_object
+from . import recipes
+from .parts import Attack, Part
+
+AttackRef = str | Mapping[str, Any] | Attack
+
+PART_LISTS = ("canvases", "views", "patches", "objectives", "rules")
+
+
+def build_attack(attack: AttackRef, options: Mapping[str, Any]) -> tuple[str, Attack]:
+    """The name that records will carry, and the attack."""
+    if isinstance(attack, str):
+        name, built = attack.rpartition(":")[2], _call(_recipe(attack), attack, options)
+    elif options:
+        raise InputError(f"Options ({', '.join(options)}) apply to a named attack. Set them on this one's parts.")
+    elif isinstance(attack, Mapping):
+        settings = dict(attack)
+        name = str(settings.pop("name", "custom"))
+        built = _part(settings if settings.keys() & _part_classes() else {"Iterative": settings})
+    else:
+        name, built = type(attack).__name__, attack
+    if not isinstance(built, Attack):
+        raise InputError(f"{name} gives a {type(built).__name__}, not an Attack.")
+    return name, built
+
+
+def _recipe(name: str) -> Callable[..., Any]:
+    if name in ATTACKS:
+        return getattr(recipes, name.replace("-", "_"))
+    if ":" in name or "." in name:
+        return import_object(name)
+    raise unknown("attack", name, ATTACKS)
+
+
+def _call(maker: Callable[..., Any], name: str, options: Mapping[str, Any]) -> Any:
+    known = inspect.signature(maker).parameters
+    for key in options:
+        if key not in known:
+            raise unknown(f"option of {name}", key, known)
+    with blaming(f"Bad settings for {name}"):
+        return (maker if isinstance(maker, type) else validate_call(maker))(**options)
+
+
+def _part(entry: Any) -> Any:
+    """`Name`, or `{Name: {setting: value}}`. A name with a dot or colon is an import path."""
+    if isinstance(entry, str):
+        entry = {entry: {}}
+    if not isinstance(entry, Mapping) or len(entry) != 1:
+        raise InputError(f"A part is written as Name or {{Name: {{setting: value}}}}, not {entry!r}.")
+    [(name, settings)] = entry.items()
+    classes = _part_classes()
+    if name not in classes and ":" not in name and "." not in name:
+        raise unknown("part", name, classes)
+    with blaming(f"Bad settings for {name}"):
+        settings = dict(settings or {})
+        for key in settings.keys() & PART_LISTS:
+            settings[key] = [_part(item) for item in (settings[key] if isinstance(settings[key], list) else [settings[key]])]
+    return _call(classes.get(name) or import_object(name), name, settings)
+
+
+def _part_classes() -> dict[str, type[Part]]:
+    def below(kind: type[Part]) -> Iterator[type[Part]]:
+        for child in kind.__subclasses__():
+            yield child
+            yield from below(child)
+
+    own = (kind for kind in below(Part) if kind.__module__.startswith(f"{__package__}."))
+    return {kind.__name__: kind for kind in own if kind.__module__ != Part.__module__}

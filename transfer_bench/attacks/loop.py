@@ -1,0 +1,116 @@
+"""The loop that nearly every attack shares."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import ClassVar, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from .canvases import Whole
+from .job import Job, Piece, gradient_of
+from .objectives import CrossEntropy
+from .parts import Amount, Attack, Canvas, Gradient, Objective, Patch, Rule, Seen, View
+from .threat import Threat
+
+
+class Iterative(Attack):
+    """Projected gradient ascent.
+
+    Each step adds the perturbation to every canvas, makes the views' copies, sends them through the patched
+    surrogates and differentiates the sum of the objectives. The rules then shape that gradient, first to last.
+    """
+
+    canvases: list[Canvas] = Field(default=[Whole()], min_length=1)
+    views: list[View] = []
+    patches: list[Patch] = []
+    objectives: list[Objective] = Field(default=[CrossEntropy()], min_length=1)
+    rules: list[Rule] = []
+    random_start: bool = False
+    reach: Amount = 1.0
+    """By default, the steps add up to at least this many budgets."""
+
+    @model_validator(mode="after")
+    def _rules_in_order(self) -> Self:
+        for index, later in enumerate(self.rules):
+            for earlier in self.rules[:index]:
+                if earlier.accumulates or (earlier.remembers and later.samples):
+                    names = type(later).__name__, type(earlier).__name__
+                    raise ValueError("{} must come before {}, which carries state from step to step".format(*names))
+        return self
+
+    def default_step_size(self, threat: Threat, steps: int) -> float:
+        even = self.reach * threat.budget / steps
+        return max(even, threat.budget / 8) if threat.targeted else even
+
+    def run(self, job: Job) -> Iterator[Tensor]:
+        threat, gradient = job.threat, self.gradient(job)
+        for rule in self.rules:
+            gradient = rule.wrap(gradient, job)
+        delta = torch.zeros_like(job.images)
+        if self.random_start:
+            delta = threat.project(job.images, threat.random_point(job.images, job.rng))
+        for _ in range(job.steps):
+            delta = threat.project(job.images, delta + job.step_size * threat.direction(gradient(delta)))
+            yield delta
+
+    def gradient(self, job: Job) -> Gradient:
+        """The objectives' gradient, before any rule."""
+        canvases = [canvas.bind(job) for canvas in self.canvases]
+        scores = [objective.bind(job) for objective in self.objectives]
+        patches = [patch.bind(job, model) for patch in self.patches for model in job.surrogates]
+        layers = [[name for term in self.objectives for name in term.layers(model)] for model in job.surrogates]
+
+        def through_surrogates(inputs: Tensor, delta: Tensor, piece: Piece) -> tuple[Tensor, Tensor]:
+            inputs, delta = inputs[piece.rows].detach().requires_grad_(), delta[piece.images].detach().requires_grad_()
+            with ExitStack() as patched:
+                for patch in patches:
+                    patched.enter_context(patch(piece))
+                traces = [model.trace(inputs, names) for model, names in zip(job.surrogates, layers, strict=True)]
+                seen = Seen(piece, inputs, delta, traces, torch.stack([trace.logits for trace in traces]).mean(0))
+                total = torch.stack([score(seen) for score in scores]).sum()
+                if total.requires_grad:
+                    total.backward(inputs=[inputs, delta])
+            return _gradient_in(inputs), _gradient_in(delta)
+
+        @torch.enable_grad()
+        def at(delta: Tensor) -> Tensor:
+            # Views are drawn for the whole chunk, and only the surrogates' work is split into pieces.
+            delta = delta.detach().requires_grad_()
+            branches = torch.stack([canvas() + delta for canvas in canvases], 1).flatten(0, 1)
+            total, copies = torch.zeros_like(delta), 0
+            for inputs in _copies(self.views, branches, job):
+                pieces = [through_surrogates(inputs, delta, piece) for piece in job.pieces(inputs)]
+                by_input, direct = map(torch.cat, zip(*pieces, strict=True))
+                total += direct + gradient_of(inputs * by_input, delta, retain_graph=True)
+                copies += 1
+            return job.note_gradient(total / copies)
+
+        return at
+
+
+def _gradient_in(leaf: Tensor) -> Tensor:
+    return torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
+
+
+def _copies(views: Sequence[View], images: Tensor, job: Job) -> Iterable[Tensor]:
+    """Every copy that the views make in turn, one at a time, so that twenty copies take the memory of one."""
+    if not views:
+        return [images]
+    return (copy for first in views[0](images, job) for copy in _copies(views[1:], first, job))
+
+
+class OneStep(Iterative):
+    """A single step of the whole budget."""
+
+    one_step: ClassVar[bool] = True
+
+
+class Noise(Attack):
+    """A random perturbation that spends the whole budget and looks at no model."""
+
+    one_step: ClassVar[bool] = True
+
+    def run(self, job: Job) -> Iterator[Tensor]:
+        yield job.threat.budget * job.threat.direction(job.normal(job.images.shape))

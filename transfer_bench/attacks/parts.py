@@ -1,0 +1,131 @@
+"""The kinds of part that attacks are made of.
+
+A part holds settings only. Whatever it works out once per chunk, or remembers between steps, lives in the function
+that its `bind` or `wrap` returns, so one attack object serves any number of chunks and devices.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field
+from torch import Tensor
+
+from ..models.surrogate import Surrogate, Trace
+from .job import Job, Piece
+from .threat import Threat
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=1)]
+Layer = int | str
+"""A stage from 1 to 4, or a layer's path."""
+
+Gradient = Callable[[Tensor], Tensor]
+"""From a perturbation to the direction in which the objective grows."""
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    targeted: ClassVar[bool | None] = None
+    """True or False if the part serves only that goal."""
+    min_images: ClassVar[int] = 1
+    """How many images a chunk needs."""
+
+    def helper_counts(self) -> range:
+        """How many helper models the part can use."""
+        return range(1)
+
+    def walk(self) -> Iterator["Part"]:
+        """This part and every part inside it."""
+        yield self
+        for _, value in self:
+            for item in value if isinstance(value, list | tuple) else [value]:
+                if isinstance(item, Part):
+                    yield from item.walk()
+
+    def describe(self) -> dict[str, Any]:
+        """Every setting, in the form that YAML composes attacks from."""
+
+        def plain(value: Any) -> Any:
+            if isinstance(value, list | tuple):
+                return [plain(item) for item in value]
+            return value.describe() if isinstance(value, Part) else value
+
+        return {type(self).__name__: {key: plain(value) for key, value in self}}
+
+
+class Canvas(Part):
+    """What the perturbation is added to. Each canvas of an attack is one branch, and costs one pass a step."""
+
+    def bind(self, job: Job) -> Callable[[], Tensor]:
+        raise NotImplementedError
+
+
+class View(Part):
+    """Turns the perturbed images into one or more differentiable copies, whose gradients are averaged."""
+
+    def __call__(self, images: Tensor, job: Job) -> Iterable[Tensor]:
+        raise NotImplementedError
+
+
+class Patch(Part):
+    """A change to a surrogate's forward or backward pass, which lasts for one `with` block around one piece."""
+
+    def bind(self, job: Job, model: Surrogate) -> Callable[[Piece], AbstractContextManager[Any]]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Seen:
+    """One piece on its way through the surrogates: a trace for each, and the mean of their logits."""
+
+    piece: Piece
+    inputs: Tensor
+    delta: Tensor
+    traces: list[Trace]
+    logits: Tensor
+
+
+class Objective(Part):
+    """One score for each image, which the attack raises. An attack's objectives add."""
+
+    def layers(self, model: Surrogate) -> list[str]:
+        """The layers of `model` whose outputs the score reads."""
+        return []
+
+    def bind(self, job: Job) -> Callable[[Seen], Tensor]:
+        raise NotImplementedError
+
+
+class Rule(Part):
+    """Wraps a gradient function in another, so it may filter the result, look ahead or sample."""
+
+    samples: ClassVar[bool] = False
+    """Calls the inner function more than once a step."""
+    remembers: ClassVar[bool] = False
+    """Keeps state from one step to the next."""
+    accumulates: ClassVar[bool] = False
+    """Returns a sum over steps, not a gradient."""
+
+    def wrap(self, gradient: Gradient, job: Job) -> Gradient:
+        raise NotImplementedError
+
+
+class Attack(Part):
+    """Anything that yields the perturbation after each step. If it stops early, its last perturbation stands."""
+
+    one_step: ClassVar[bool] = False
+    default_epsilon: ClassVar[float] = 16 / 255
+
+    def run(self, job: Job) -> Iterator[Tensor]:
+        raise NotImplementedError
+
+    def default_steps(self, threat: Threat) -> int:
+        return 1 if self.one_step else 300 if threat.targeted else 10
+
+    def default_step_size(self, threat: Threat, steps: int) -> float | None:
+        """None if the attack has no step size."""
+        return None

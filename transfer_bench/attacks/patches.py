@@ -1,0 +1,47 @@
+"""Patches: changes to the surrogate that last for one pass."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..models.surrogate import Surrogate
+from .job import Job, Piece
+from .parts import Amount, Layer, Patch, Share
+
+
+class FeatureDrop(Patch):
+    """SWFD's weighted feature drop (its Eqs. 6 to 8): zero the channels that are strongest, then others at random.
+
+    By default it acts on stage 4 of DenseNet and Inception-v3, and on stage 3 of any other network.
+    """
+
+    layer: Layer | None = None
+    keep_ranked: Share = 0.7
+    keep_random: Share = 0.7
+    sigma: Amount = 1.3
+
+    def bind(self, job: Job, model: Surrogate) -> Callable[[Piece], AbstractContextManager[Any]]:
+        stages = model.classifier.stages
+        default = 4 if stages and stages[-1].endswith(("denseblock4", "Mixed_7c")) else 3
+        layer = model.classifier.layer_name(default if self.layer is None else self.layer)
+        owner = object()
+
+        def drop(features: Tensor, piece: Piece) -> Tensor:
+            means = model.classifier.as_map(features.detach()).mean((2, 3), dtype=torch.float32)
+            factors = piece.draw((owner, "r"), lambda rows: job.normal((rows, means.shape[1]), 1, self.sigma))
+            coins = piece.draw((owner, "b"), lambda rows: job.uniform((rows, means.shape[1])))
+            keep = self.weakest(factors * means.abs()) & (coins < self.keep_random)
+            shape = [len(keep), *[1] * (features.ndim - 1)]
+            shape[model.classifier.channel_axis(features)] = -1
+            return features * keep.view(shape)
+
+        return lambda piece: model.rewrite(layer, lambda features: drop(features, piece))
+
+    def weakest(self, weights: Tensor) -> Tensor:
+        """Eq. 8: the channels whose weight is at most the k-th smallest."""
+        live = weights.count_nonzero(1)[:, None]
+        k = live * round(self.keep_ranked * 10**9) // 10**9 + weights.shape[1] - live  # in floats, 0.7 * 90 is below 63
+        return (weights <= weights.sort(1).values.gather(1, (k - 1).clamp_min(0))) & (k > 0)

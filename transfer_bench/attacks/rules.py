@@ -1,0 +1,87 @@
+"""Gradient rules: what happens between the raw gradient and the step."""
+
+from typing import ClassVar
+
+import torch
+from pydantic import field_validator
+from torch import Tensor
+from torch.nn import functional as F
+
+from .job import Job
+from .parts import Amount, Count, Gradient, Rule
+from .threat import divide
+
+
+def normalised(gradient: Tensor) -> Tensor:
+    """Scaled to a mean magnitude of 1 in each image."""
+    return divide(gradient, gradient.abs().mean((1, 2, 3), keepdim=True))
+
+
+class Smooth(Rule):
+    """TI: blur each channel of the gradient with a Gaussian of `size` points across six standard deviations."""
+
+    size: Count = 5
+
+    @field_validator("size")
+    @classmethod
+    def _odd(cls, size: int) -> int:
+        if size % 2 == 0:
+            raise ValueError("the kernel's size must be odd")
+        return size
+
+    def wrap(self, gradient: Gradient, job: Job) -> Gradient:
+        channels, reach = job.images.shape[1], self.size // 2
+        bell = torch.exp(-(torch.linspace(-3, 3, self.size, device=job.images.device) ** 2) / 2)
+        across = (bell / bell.sum()).repeat(channels, 1, 1, 1)
+
+        def smoothed(delta: Tensor) -> Tensor:
+            rows = F.conv2d(gradient(delta), across, padding=(0, reach), groups=channels)
+            return F.conv2d(rows, across.transpose(2, 3), padding=(reach, 0), groups=channels)
+
+        return smoothed
+
+
+class Momentum(Rule):
+    """MI: a decaying sum of normalised gradients. With `nesterov` (NI), each is taken where that sum is heading."""
+
+    remembers: ClassVar[bool] = True
+    accumulates: ClassVar[bool] = True
+
+    decay: Amount = 1.0
+    nesterov: bool = False
+    normalise: bool = True
+
+    def wrap(self, gradient: Gradient, job: Job) -> Gradient:
+        total = torch.zeros_like(job.images)
+
+        def accumulated(delta: Tensor) -> Tensor:
+            nonlocal total
+            if self.nesterov:
+                delta = delta + job.step_size * self.decay * job.threat.pixel_scale(delta) * total
+            latest = gradient(delta)
+            total = self.decay * total + (normalised(latest) if self.normalise else latest)
+            return total
+
+        return accumulated
+
+
+class VarianceTuning(Rule):
+    """VMI: add how the previous step's gradient differed from the mean of its neighbours within `radius` budgets."""
+
+    samples: ClassVar[bool] = True
+    remembers: ClassVar[bool] = True
+
+    neighbours: Count = 20
+    radius: Amount = 1.5
+
+    def wrap(self, gradient: Gradient, job: Job) -> Gradient:
+        variance = torch.zeros_like(job.images)
+
+        def tuned(delta: Tensor) -> Tensor:
+            nonlocal variance
+            here, previous = gradient(delta), variance
+            nearby = sum(gradient(delta + job.jitter(self.radius)) for _ in range(self.neighbours))
+            variance = nearby / self.neighbours - here
+            return here + previous
+
+        return tuned

@@ -1,0 +1,94 @@
+"""Making a fast, frozen copy of a classifier, and checking that it still computes the same function."""
+
+import copy
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import InputError, unknown
+from ..hardware import native_bfloat16
+from . import convolution, folding
+from .classifier import Classifier
+
+Precision = Literal["auto", "32", "bf16"]
+
+# How far the copy's logits may be from the original's, as a share of the largest.
+TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.2}
+
+
+def parse_precision(precision: str | int) -> Precision:
+    choices: tuple[Precision, ...] = ("auto", "32", "bf16")
+    if str(precision) not in choices:
+        raise unknown("precision", precision, choices)
+    return choices[choices.index(str(precision))]
+
+
+@dataclass
+class Tuned:
+    """A private copy of a classifier, and how its input must be laid out."""
+
+    classifier: Classifier
+    dtype: torch.dtype = torch.float32
+    layout: torch.memory_format = torch.contiguous_format
+    folded: dict[str, dict[str, nn.Module]] = field(default_factory=dict)
+    """For each folded convolution, the original pair of layers by name."""
+
+    def __call__(self, images: Tensor) -> Tensor:
+        prepared = self.classifier.prepare(images).to(self.dtype).contiguous(memory_format=self.layout)
+        return self.classifier.module(prepared).float()
+
+    def unfold(self, name: str) -> None:
+        """Give a folded convolution its own output back, for an attack that reads or changes it."""
+        device = self.classifier.mean.device
+        for key, layer in self.folded.pop(name, {}).items():
+            self.classifier.module.set_submodule(key, layer.to(device, self.dtype))
+
+
+def frozen_copy(model: Classifier, device: torch.device) -> Classifier:
+    # Hooks such as weight_norm's leave computed tensors on a layer, which deepcopy refuses.
+    computed = (value for layer in model.modules() for value in vars(layer).values() if isinstance(value, Tensor))
+    memo = {id(value): value.detach().clone() for value in computed if not value.is_leaf}
+    return copy.deepcopy(model, memo).to(device, torch.float32).eval().requires_grad_(False)
+
+
+def tune(plain: Classifier, example: Tensor, expected: Tensor, precision: Precision) -> Tuned:
+    """The fastest copy of the frozen `plain` whose logits on `example` are the `expected` ones."""
+    wants_bf16 = precision == "bf16" or (precision == "auto" and native_bfloat16(example.device))
+    dtypes = [torch.bfloat16] * wants_bf16 + [torch.float32] * (precision != "bf16")
+    pairs = folding.foldable_pairs(plain.module)
+    # A forward pass with `.view` breaks on channels-last, and one with float32 constants on bfloat16.
+    layouts = (torch.channels_last, torch.contiguous_format)
+    for dtype, folds, layout in product(dtypes, [pairs, []] if pairs else [[]], layouts):
+        tuned = Tuned(copy.deepcopy(plain), layout=layout)
+        network = tuned.classifier.module
+        tuned.folded = {conv: folding.fold(network, conv, norm) for conv, norm in folds}
+        network.requires_grad_(False)
+        if layout == torch.channels_last:
+            for parameter in network.parameters():
+                if parameter.ndim == 4:
+                    parameter.data = parameter.data.contiguous(memory_format=layout)
+        if not _agrees(tuned, example, expected):  # in float32 first, where a wrong fold cannot hide in rounding
+            continue
+        if dtype == torch.float32:
+            if layout == torch.channels_last and example.device.type == "cpu":
+                convolution.speed_up(network)
+            return tuned
+        tuned.dtype = dtype
+        network.to(dtype)
+        if _agrees(tuned, example, expected):
+            return tuned
+    if precision == "bf16":
+        raise InputError(f"{plain.name} does not give its own logits in bfloat16. Use precision 32 or auto.")
+    return Tuned(plain)  # a network that draws random numbers never agrees with itself
+
+
+def _agrees(tuned: Tuned, example: Tensor, expected: Tensor) -> bool:
+    try:
+        with torch.no_grad():
+            error = (tuned(example) - expected).abs().max()
+    except Exception:
+        return False
+    return bool(error <= TOLERANCE[tuned.dtype] * expected.abs().max())
