@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -22,10 +23,11 @@ def device_name(device: torch.device) -> str:
     return next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine())
 
 
+@cache
 def reuse_freed_memory() -> None:
     """Have glibc keep freed blocks. By default it unmaps each large tensor, and the next pass faults it in again.
 
-    This lasts for the whole process, so only the command line calls it.
+    This lasts for the whole process, which may then hold up to 1 GiB that it has freed.
     """
     if platform.libc_ver()[0] == "glibc":
         m_trim_threshold, m_mmap_threshold = -1, -3

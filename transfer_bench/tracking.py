@@ -1,10 +1,12 @@
 """Weights & Biases, offline unless asked."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from lightning.pytorch.loggers import WandbLogger
+import pandas as pd
+from lightning.pytorch.loggers import Logger, WandbLogger
 
 from .errors import InputError
 
@@ -42,3 +44,21 @@ def start(mode: Mode, folder: Path, name: str, job: str, group: str | None, conf
         config=config,
         settings={"console": "off"},
     )
+
+
+def log_run(
+    mode: Mode, folder: Path, group: str | None, settings: dict[str, Any], summary: pd.DataFrame, others: Sequence[Logger]
+) -> None:
+    """Log a finished attack as one W&B run, and its rates to any `others` that the Trainer was given."""
+    own = [] if mode == "disabled" else [start(mode, folder, folder.name, "predict", group, settings)]
+    for step, rows in summary.groupby("step"):
+        metrics = {
+            f"{measure}/{row['victim']}": row[measure]
+            for _, row in rows.iterrows()
+            for measure in ("success_all", "success_clean_correct", "clean_accuracy")
+        }
+        for logger in (*own, *others):
+            logger.log_metrics(metrics, int(step))
+    for run in own:
+        run.log_table("summary", dataframe=summary)
+        run.experiment.finish()

@@ -74,7 +74,7 @@ class Command(LightningCLI):
             if word in ("--config", "-c"):
                 words[index + 1] = str(find_config(words[index + 1], CONFIGS))
         command = cls(words)
-        command.execute()
+        command.show(command.execute())
         return command
 
     def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
@@ -101,14 +101,17 @@ class Command(LightningCLI):
     def _run_subcommand(self, subcommand: str) -> None:
         """Left to `execute`, so that a study can check all its cells before it starts one."""
 
-    def execute(self) -> Path:
+    def execute(self, **where: Path) -> Path:
         """Do the work, or what is left of it, and return the path of the result."""
         tracking.check(self.options.wandb)
         reuse_freed_memory()
         try:
-            return self.work()
+            return self.work(**where)
         except SIGTERMException:
             raise SystemExit(143) from None
 
     def work(self) -> Path:
         raise NotImplementedError
+
+    def show(self, result: Path) -> None:
+        """Print what a person at the command line wants to see of the result."""

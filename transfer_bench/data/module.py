@@ -1,6 +1,6 @@
 """The one LightningDataModule, for `fit` and for `predict`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -117,19 +117,21 @@ class ImageData(LightningDataModule):
     def chunk_count(self) -> int:
         return -(-len(self.to_attack.images) // self.batch_size)
 
+    def rows(self, chunk: int) -> range:
+        return range(len(self.to_attack.images))[chunk * self.batch_size :][: self.batch_size]
+
     def chunk(self, index: int) -> Chunk:
-        images, start = self.to_attack.images, index * self.batch_size
-        rows = range(len(images))[start : start + self.batch_size]
-        return Chunk(index, start, [images.ids[row] for row in rows], images.stack(rows))
+        images, rows = self.to_attack.images, self.rows(index)
+        return Chunk(index, rows.start, [images.ids[row] for row in rows], images.stack(rows))
 
     def own_chunks(self) -> Sequence[int]:
         """This process's share of the pending chunks, which may be none."""
         rank, ranks = self._place()
         return (range(self.chunk_count) if self.pending is None else self.pending)[rank::ranks]
 
-    def predict_dataloader(self) -> Iterator[Chunk]:
+    def predict_dataloader(self) -> Iterable[Chunk]:
         # Not a DataLoader: Lightning's sampler for predict fails when there are more processes than chunks.
-        return map(self.chunk, self.own_chunks())
+        return _Chunks(self)
 
     @cached_property
     def to_learn(self) -> Scanned:
@@ -175,3 +177,13 @@ class ImageData(LightningDataModule):
 
     def _place(self) -> tuple[int, int]:
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+
+
+@dataclass
+class _Chunks:
+    """Looks at what is pending only when the first chunk is asked for, which is after the run's folder is read."""
+
+    data: ImageData
+
+    def __iter__(self) -> Iterator[Chunk]:
+        yield from map(self.data.chunk, self.data.own_chunks())

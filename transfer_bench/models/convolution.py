@@ -1,9 +1,12 @@
-"""Faster float32 convolutions on a CPU, for weights that never change.
+"""Faster float32 convolutions on an x86 CPU, for weights that never change.
 
-The direct kernels already run near the processor's peak, so the gain has to come from fewer multiplications.
+oneDNN's kernels already run near the processor's peak. What is left to save is the reordering of the weights on
+every call, and multiplications.
 """
 
-from functools import cache, cached_property
+import platform
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
@@ -15,8 +18,38 @@ from .folding import is_plain
 TILE, PATCH = 4, 6
 # Interpolation points whose rounding error in float32 is about that of a direct convolution.
 POINTS = (0, 0.625, -0.625, 1.5, -1.5)
-# Below these, transforming the tiles or reading the larger weights costs more than is saved.
-MIN_CHANNELS, MIN_TILES, MIN_SIDE = 96, 8, 4
+# Below these, Winograd's transforms and larger weights cost more than it saves.
+MIN_CHANNELS, MIN_TILES = 64, 8
+
+
+class Packed:
+    """A convolution whose weights are put in oneDNN's order once, through the operators of torch.compile.
+
+    That order depends on the input's shape, and converting between two of them is very slow. So each new shape
+    packs afresh from `weight()`, and shapes that get the same order share one copy.
+    """
+
+    def __init__(
+        self,
+        weight: Callable[[], Tensor],
+        bias: Tensor | None = None,
+        padding: Sequence[int] = (0, 0),
+        stride: Sequence[int] = (1, 1),
+        groups: int = 1,
+    ) -> None:
+        self.weight, self.bias, self.geometry = weight, bias, (padding, stride, (1, 1), groups)
+        self.by_shape: dict[tuple[int, ...], Tensor] = {}
+        self.by_order: dict[bytes, Tensor] = {}
+
+    def __call__(self, x: Tensor) -> Tensor:
+        onednn, key = torch.ops.mkldnn, (torch.get_num_threads(), *x.shape)
+        if key not in self.by_shape:
+            weight = self.weight().contiguous(memory_format=torch.channels_last)
+            packed = onednn._reorder_convolution_weight(weight, *self.geometry, x.shape)
+            order = onednn._get_mkldnn_serialized_md(packed).numpy().tobytes()
+            self.by_shape[key] = self.by_order.setdefault(order, packed)
+        x = x.contiguous(memory_format=torch.channels_last)
+        return onednn._convolution_pointwise(x, self.by_shape[key], self.bias, *self.geometry, "none", [], "")
 
 
 @cache
@@ -33,99 +66,112 @@ def _transforms() -> tuple[Tensor, Tensor, Tensor]:
     return kernel, inputs, outputs
 
 
-def _spread(weight: Tensor) -> Tensor:
-    """(outputs, inputs, 3, 3) weights as 36 matrices of inputs by outputs."""
-    return (_transforms()[0] @ weight.permute(2, 3, 1, 0).reshape(9, -1)).view(-1, weight.shape[1], weight.shape[0])
-
-
-def _winograd(x: Tensor, spread: Tensor, bias: Tensor | None) -> Tensor:
+class Winograd:
     """A 3x3 convolution with padding 1, in 36 multiplications a tile where the direct form takes 144."""
-    _, to_points, to_pixels = _transforms()
-    count, channels, height, width = x.shape
-    rows, columns = -(-height // TILE), -(-width // TILE)
-    padded = F.pad(x.permute(0, 2, 3, 1), (0, 0, 1, columns * TILE + 1 - width, 1, rows * TILE + 1 - height))
-    patches = padded.unfold(1, PATCH, TILE).unfold(2, PATCH, TILE).permute(4, 5, 0, 1, 2, 3).reshape(PATCH**2, -1)
-    products = torch.bmm((to_points @ patches).view(PATCH**2, -1, channels), spread)
-    tiles = (to_pixels @ products.view(PATCH**2, -1)).view(TILE, TILE, count, rows, columns, -1)
-    pixels = tiles.permute(2, 3, 0, 4, 1, 5).reshape(count, rows * TILE, columns * TILE, -1)[:, :height, :width]
-    result = torch.empty(count, pixels.shape[3], height, width, dtype=x.dtype, memory_format=torch.channels_last)
-    torch.add(pixels.permute(0, 3, 1, 2), 0 if bias is None else bias[:, None, None], out=result)
-    return result
+
+    def __init__(self, weight: Callable[[], Tensor], bias: Tensor | None = None) -> None:
+        def at_points() -> Tensor:
+            kernels = weight()
+            return (_transforms()[0] @ kernels.flatten(0, 1).flatten(1).T).view(-1, kernels.shape[1], 1, 1)
+
+        self.bias, self.direct = bias, Packed(weight, bias, (1, 1))
+        # One matrix product for each of the 36 points, as a grouped 1x1 convolution over the tiles.
+        self.multiply = Packed(at_points, groups=PATCH**2)
+
+    @staticmethod
+    def suits(conv: nn.Conv2d) -> bool:
+        wide = all(channels >= MIN_CHANNELS and channels % 16 == 0 for channels in conv.weight.shape[:2])
+        return wide and (conv.kernel_size, conv.stride, conv.padding) == ((3, 3), (1, 1), (1, 1))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        count, channels, height, width = x.shape
+        rows, columns = -(-height // TILE), -(-width // TILE)
+        tiles = count * rows * columns
+        if tiles < MIN_TILES or min(height, width) < TILE:
+            return self.direct(x)
+        _, to_points, to_pixels = _transforms()
+        padded = F.pad(x.permute(0, 2, 3, 1), (0, 0, 1, columns * TILE + 1 - width, 1, rows * TILE + 1 - height))
+        patches = padded.unfold(1, PATCH, TILE).unfold(2, PATCH, TILE).movedim(3, 5).reshape(tiles, PATCH**2, channels)
+        points = torch.bmm(to_points.expand(tiles, -1, -1), patches)
+        products = self.multiply(points.view(1, 1, tiles, -1).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        blocks = torch.bmm(to_pixels.expand(tiles, -1, -1), products.reshape(tiles, PATCH**2, -1))
+        if self.bias is not None:
+            blocks += self.bias
+        pixels = blocks.view(count, rows, columns, TILE, TILE, -1).transpose(2, 3).flatten(3, 4).flatten(1, 2)
+        # Never a view: the next layer may work in place.
+        return pixels[:, :height, :width].permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last).detach()
+
+
+def _turned(weight: Tensor) -> Tensor:
+    return weight.flip(2, 3).transpose(0, 1)
 
 
 class _Frozen(torch.autograd.Function):
-    """A linear layer that supplies its own forward pass and input gradient."""
-
     @staticmethod
-    def forward(ctx: Any, x: Tensor, layer: "WinogradConv2d | StemConv2d") -> Tensor:
-        ctx.layer, ctx.size = layer, x.shape[2:]
-        return layer.output(x)
+    def forward(ctx: Any, x: Tensor, conv: "FrozenConv2d") -> Tensor:
+        ctx.conv, ctx.shape = conv, x.shape
+        return conv.forward_kernel(x)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.layer.input_gradient(gradient, ctx.size), None
+        return ctx.conv.input_gradient(gradient, ctx.shape), None
 
 
-class WinogradConv2d(nn.Conv2d):
-    @staticmethod
-    def suits(conv: nn.Conv2d) -> bool:
-        shape = (conv.kernel_size, conv.stride, conv.padding)
-        return shape == ((3, 3), (1, 1), (1, 1)) and min(conv.weight.shape[:2]) >= MIN_CHANNELS
+class FrozenConv2d(nn.Conv2d):
+    """A convolution that prepares its weights, for each direction, on first use."""
 
-    @cached_property
-    def forward_weight(self) -> Tensor:
-        return _spread(self.weight)
-
-    @cached_property
-    def backward_weight(self) -> Tensor:
-        return _spread(self.weight.flip(2, 3).transpose(0, 1))
-
-    def forward(self, x: Tensor) -> Tensor:
-        pays = x.ndim == 4 and min(x.shape[2:]) >= MIN_SIDE and x[:, 0].numel() >= MIN_TILES * TILE**2
-        return _Frozen.apply(x, self) if pays else super().forward(x)
-
-    def output(self, x: Tensor) -> Tensor:
-        return _winograd(x, self.forward_weight, self.bias)
-
-    def input_gradient(self, gradient: Tensor, size: torch.Size) -> Tensor:
-        return _winograd(gradient, self.backward_weight, None)
-
-
-class StemConv2d(nn.Conv2d):
-    """A stride-2 layer on the image itself.
-
-    Its input gradient has three channels, too few to fill a vector register. Computed for each 2x2 block of pixels
-    at once, it has twelve, padded to sixteen.
-    """
+    padding: tuple[int, int]
 
     @staticmethod
     def suits(conv: nn.Conv2d) -> bool:
-        square = conv.kernel_size[0] == conv.kernel_size[1] and isinstance(conv.padding, tuple)
-        return square and conv.stride == (2, 2) and conv.in_channels <= 4
-
-    @cached_property
-    def backward_weight(self) -> Tensor:
-        odd = self.kernel_size[0] % 2
-        weight = F.pad(self.weight, (0, odd, 0, odd, 0, 4 - self.in_channels))
-        return F.pixel_unshuffle(weight, 2).transpose(0, 1).flip(2, 3).contiguous(memory_format=torch.channels_last)
+        if isinstance(conv.padding, str) or (conv.groups, conv.dilation, conv.padding_mode) != (1, (1, 1), "zeros"):
+            return False
+        return all(pad < size for pad, size in zip(conv.padding, conv.kernel_size, strict=True))
 
     def forward(self, x: Tensor) -> Tensor:
-        return _Frozen.apply(x, self)
+        return _Frozen.apply(x, self) if x.ndim == 4 else super().forward(x)
 
-    def output(self, x: Tensor) -> Tensor:
-        return super().forward(x)
+    @cached_property
+    def forward_kernel(self) -> Packed | Winograd:
+        if Winograd.suits(self):
+            return Winograd(self.weight.detach, self.bias)
+        return Packed(self.weight.detach, self.bias, self.padding, self.stride)
 
-    def input_gradient(self, gradient: Tensor, size: torch.Size) -> Tensor:
-        weight, (top, left) = self.backward_weight, map(int, self.padding)
-        full = F.pixel_shuffle(F.conv2d(gradient, weight, padding=weight.shape[2] - 1), 2)[:, : self.in_channels]
-        return F.pad(full, (-left, size[1] + left - full.shape[3], -top, size[0] + top - full.shape[2]))
+    @cached_property
+    def backward_kernel(self) -> Packed | Winograd:
+        """At stride 1, the input gradient is a convolution with the weights turned round."""
+        turned = partial(_turned, self.weight)
+        padding = [size - 1 - pad for pad, size in zip(self.padding, self.kernel_size, strict=True)]
+        return Winograd(turned) if Winograd.suits(self) else Packed(turned, padding=padding)
+
+    @cached_property
+    def stem_kernel(self) -> Packed:
+        """An image's three channels cannot fill a vector register. A 2x2 block's twelve, padded to sixteen, can."""
+        height, width = self.kernel_size
+        blocks = F.pixel_unshuffle(F.pad(self.weight, (0, width % 2, 0, height % 2, 0, 4 - self.in_channels)), 2)
+        return Packed(partial(_turned, blocks), padding=[size - 1 for size in blocks.shape[2:]])
+
+    def input_gradient(self, gradient: Tensor, shape: torch.Size) -> Tensor:
+        if self.stride == (1, 1):
+            return self.backward_kernel(gradient)
+        if self.kernel_size == (1, 1):
+            spaced = torch.empty(shape, dtype=gradient.dtype, memory_format=torch.channels_last).zero_()
+            spaced[:, :, :: self.stride[0], :: self.stride[1]] = self.backward_kernel(gradient)
+            return spaced
+        if self.stride == (2, 2) and self.in_channels <= 4:
+            full, (top, left) = F.pixel_shuffle(self.stem_kernel(gradient), 2)[:, : self.in_channels], self.padding
+            return F.pad(full, (-left, shape[3] + left - full.shape[3], -top, shape[2] + top - full.shape[2]))
+        return nn.grad.conv2d_input(shape, self.weight, gradient, self.stride, self.padding)
+
+
+def available(device: torch.device) -> bool:
+    x86 = platform.machine().lower() in ("x86_64", "amd64")
+    return device.type == "cpu" and x86 and torch.backends.mkldnn.is_available()
 
 
 def speed_up(network: nn.Module) -> None:
     """Give each suitable convolution of a frozen network its faster form, in place."""
     for conv in network.modules():
-        if not (isinstance(conv, nn.Conv2d) and is_plain(conv, nn.Conv2d)):
-            continue
-        if (conv.groups, conv.dilation, conv.padding_mode) == (1, (1, 1), "zeros"):
-            conv.__class__ = next((kind for kind in (WinogradConv2d, StemConv2d) if kind.suits(conv)), nn.Conv2d)
+        if isinstance(conv, nn.Conv2d) and is_plain(conv, nn.Conv2d) and FrozenConv2d.suits(conv):
+            conv.__class__ = FrozenConv2d

@@ -11,11 +11,15 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from ..errors import InputError, blaming
+from ..hardware import reuse_freed_memory
 from .classifier import Classifier
 from .tuning import Precision, frozen_copy, tune
 
-CPU_PIECE_BYTES = 14 << 20
-"""The largest activation of a piece. About this much stays in a last-level cache beside its layer's output."""
+CPU_PIECE_VALUES = {torch.float32: 6_500_000, torch.bfloat16: 3_300_000}
+"""The size of a piece's largest activation: eight and four images on ResNet-50 at 224 px.
+
+Larger pieces fall out of the last-level cache; smaller ones read the weights from memory too often.
+"""
 GPU_MEMORY_SHARE = 0.15
 """The share of a GPU's memory for one piece's convolution and linear outputs. Other layers take as much again."""
 
@@ -45,6 +49,7 @@ class Surrogate:
 
     def __init__(self, model: Classifier, example: Tensor, precision: Precision = "auto") -> None:
         self.name, self.passes = model.name, 0
+        reuse_freed_memory()
         self._takes: dict[tuple[int, int], bool] = {}
         plain, example = frozen_copy(model, example.device), example[:1]
         logits = self._measure(plain, example)
@@ -88,11 +93,10 @@ class Surrogate:
         if self._mixes_images:
             return len(images)
         growth = 1 if self.classifier.input_size else images[0, 0].numel() / self._pixels
-        value_bytes = growth * self._tuned.dtype.itemsize
         if images.is_cuda:
             memory = torch.cuda.get_device_properties(images.device).total_memory
-            return max(1, int(GPU_MEMORY_SHARE * memory / (self._total * value_bytes)))
-        return max(2, int(CPU_PIECE_BYTES / (self._largest * value_bytes)))
+            return max(1, int(GPU_MEMORY_SHARE * memory / (self._total * growth * self._tuned.dtype.itemsize)))
+        return max(2, int(CPU_PIECE_VALUES[self._tuned.dtype] / (self._largest * growth)))
 
     def takes(self, size: tuple[int, int], like: Tensor) -> bool:
         """Whether the network accepts this height and width. One with a flattening head may take only its own."""

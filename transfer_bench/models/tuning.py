@@ -73,7 +73,7 @@ def tune(plain: Classifier, example: Tensor, expected: Tensor, precision: Precis
         if not _agrees(tuned, example, expected):  # in float32 first, where a wrong fold cannot hide in rounding
             continue
         if dtype == torch.float32:
-            if layout == torch.channels_last and example.device.type == "cpu":
+            if layout == torch.channels_last and convolution.available(example.device):
                 convolution.speed_up(network)
             return tuned
         tuned.dtype = dtype

@@ -1,0 +1,68 @@
+"""`lightning predict`."""
+
+import re
+from pathlib import Path
+from typing import Any, ClassVar
+
+from lightning import Trainer
+from lightning.pytorch.cli import LightningArgumentParser
+
+from ..errors import InputError
+from ..evaluation.module import TransferEvaluation
+from ..evaluation.progress import StepProgress
+from ..evaluation.writer import RunWriter
+from ..files import digest
+from ..reporting.results import load_results
+from ..reporting.tables import print_tables, transfer_tables
+from ..runs import RunFolder
+from .base import Command
+
+
+class PredictCLI(Command):
+    name = "predict"
+    module = TransferEvaluation
+    own_defaults: ClassVar = {"inference_mode": False}
+    model: TransferEvaluation
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        super().add_arguments_to_parser(parser)
+        parser.add_argument("--out", type=str | None, help="The run's folder. By default runs/ATTACK-HASH.")
+        parser.add_argument("--save_images", type=bool, default=False, help="Write the last step's images as PNG.")
+        parser.link_arguments("seed_everything", "model.seed", lambda seed: 0 if isinstance(seed, bool) else seed)
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        trainer = super().instantiate_trainer(**kwargs)
+        if trainer.precision != "32-true":
+            raise InputError("Victims are always scored in float32. For the surrogate, set model.precision instead.")
+        if trainer.progress_bar_callback:
+            others = [callback for callback in trainer.callbacks if callback is not trainer.progress_bar_callback]  # type: ignore[attr-defined]
+            trainer.callbacks = [*others, StepProgress(self.model, self.datamodule)]  # type: ignore[attr-defined]
+        return trainer
+
+    def work(self, parent: Path = Path("runs")) -> Path:
+        """Without `--out`, the run's folder goes under `parent` and is named by its settings."""
+        options, module = self.options, self.model
+        # Before any other process starts, so that a mistake is reported once and a download happens once.
+        module.prepare(self.datamodule, self.trainer.strategy.root_device)
+        name = re.sub(r"[^\w-]+", "_", module.plan.name) + "-" + digest([module.settings, options.save_images])[:10]
+        out = Path(options.out).expanduser() if options.out else parent / name
+        writer = RunWriter(
+            out,
+            module,
+            self.datamodule,
+            config=self.config_yaml(out=str(out)),
+            save_images=options.save_images,
+            wandb=options.wandb,
+            group=options.wandb_group,
+        )
+        writer.folder.check(writer.settings)
+        self.trainer.callbacks.append(writer)  # type: ignore[attr-defined]
+        self.trainer.predict(module, datamodule=self.datamodule, return_predictions=False)
+        if self.trainer.is_global_zero and not writer.folder.finished:
+            print(f"{out} is unfinished, as the Trainer's limits left chunks out. Run again without them to finish it.")
+        return out
+
+    def show(self, out: Path) -> None:
+        if self.trainer.is_global_zero and RunFolder(out).finished:
+            print_tables(transfer_tables(load_results(out)))
+            print(f"Records: {out}")

@@ -1,0 +1,98 @@
+"""The callback that keeps a run's folder: it decides what is left to do, and stores each chunk as it ends."""
+
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import BaseFileLock
+from lightning import Callback, LightningModule, Trainer
+from torchvision.transforms.v2.functional import to_pil_image
+
+from .. import team, tracking
+from ..data.module import Chunk, ImageData
+from ..errors import InputError
+from ..files import replacing
+from ..hardware import device_name
+from ..reporting import rates, results, tables
+from ..runs import RunFolder
+from .module import Outcome, TransferEvaluation
+
+
+class RunWriter(Callback):
+    def __init__(
+        self,
+        out: Path,
+        module: TransferEvaluation,
+        data: ImageData,
+        *,
+        config: str = "",
+        save_images: bool = False,
+        wandb: tracking.Mode = "disabled",
+        group: str | None = None,
+    ) -> None:
+        if save_images and not module.plan.threat.rounding:
+            raise InputError("A PNG holds 8 bits, so save_images needs model.rounding: the files would not be what was scored.")
+        self.folder, self.module, self.data, self.config = RunFolder(out), module, data, config
+        self.save_images, self.wandb, self.group = save_images, wandb, group
+        self.lock: BaseFileLock | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.module.settings | {"save_images": self.save_images}
+
+    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        team.exit_on_sigterm()
+        self.stop_watching = team.watch_neighbour()
+        self.data.pending = team.leader_does(lambda: self._open(trainer))
+        # Each process compares the folder as it sees it with what it loaded itself.
+        seen = self.folder.holds(self.settings)
+        if strays := [rank for rank, agrees in enumerate(team.gather(seen)) if not agrees]:
+            raise InputError(
+                f"Process {strays[0]} does not see this run in {self.folder.path}. All nodes must share that folder,"
+                " and have the same data, weights and surrogate precision."
+            )
+
+    def _open(self, trainer: Trainer) -> list[int]:
+        self.lock = team.sole_writer(self.folder.path)
+        provenance = {
+            **{name: version(name) for name in ("transfer-bench", "torch", "torchvision", "lightning", "timm")},
+            "python": platform.python_version(),
+            "device": device_name(trainer.strategy.root_device),
+            "processes": trainer.world_size,
+            "threads": torch.get_num_threads(),
+            "source": self.data.source,
+        }
+        return self.folder.open(self.settings, provenance, self.config, self.data.chunk_count)
+
+    def on_predict_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Outcome, batch: Chunk, *_: Any, **__: Any
+    ) -> None:
+        if self.save_images:
+            for name, pixels in zip(batch.ids, (outputs.images * 255).round().byte().cpu(), strict=True):
+                with replacing(self.folder.path / "images" / f"{name}.png") as scratch:
+                    to_pil_image(pixels).save(scratch, format="PNG")
+        self.folder.write_chunk(batch.index, outputs.records, outputs.seconds)
+
+    def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        team.gather(None)
+        self.stop_watching()
+        team.leader_does(lambda: self._finish(trainer))
+
+    def _finish(self, trainer: Trainer) -> None:
+        folder, count = self.folder, self.data.chunk_count
+        if folder.finished or folder.missing(count):
+            return
+        seconds = folder.merge(count)
+        summary = rates.summarise(results.read_runs([folder]))
+        tables.write_csv(summary, folder.path / "summary.csv")
+        tracking.log_run(self.wandb, folder.path, self.group, self.settings, summary, trainer.loggers)
+        folder.finish(seconds)
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if self.lock:
+            self.lock.release()
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self.teardown(trainer, pl_module, "predict")

@@ -1,0 +1,64 @@
+"""Rates and their intervals. The image is the unit, since victims and seeds share it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from statsmodels.stats.proportion import proportion_confint
+
+CELL = ["setting", "method", "source", "step"]
+
+DEFINITIONS = {
+    "all": "over all images",
+    "clean_correct": "over images that the victim got right when clean",
+}
+
+
+def rate(records: pd.DataFrame, hits: pd.Series, counted: pd.Series, by: Sequence[str]) -> pd.DataFrame:
+    """For each group: hits `k` among counted records `n`, their ratio, and its 95% Wilson interval.
+
+    With one record an image this is the plain interval. With several, `n` gives way to the effective sample size
+    that the spread between images implies (Korn and Graubard, 1998). A ratio of 0/0 is NaN.
+    """
+    marks = records[[*by, "image_id"]].assign(k=hits & counted, n=counted)
+    images = marks.groupby([*by, "image_id"], sort=False).sum().astype(float)
+    k, n = images["k"], images["n"]
+    sums = images.assign(kk=k * k, kn=k * n, nn=n * n, images=n > 0).groupby(level=list(by), sort=False).sum()
+    share = sums["k"] / sums["n"]
+    variance = (sums["kk"] - 2 * share * sums["kn"] + share**2 * sums["nn"]) / sums["n"] ** 2
+    effective = (share * (1 - share) / variance).where(variance > 1e-15, sums["images"]).clip(upper=sums["n"])
+    with np.errstate(invalid="ignore", divide="ignore"):
+        low, high = proportion_confint((share * effective).to_numpy(), effective.to_numpy(), method="wilson")
+    return sums[["k", "n"]].astype(int).assign(rate=share, low=low, high=high)
+
+
+def success(records: pd.DataFrame, definition: str, by: Sequence[str]) -> pd.DataFrame:
+    correct = records["clean_prediction"] == records["label"]
+    return rate(records, records["success"], correct | (definition == "all"), by)
+
+
+def clean_accuracy(records: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
+    once = records.drop_duplicates([*by, "image_id"])
+    correct = once["clean_prediction"] == once["label"]
+    return rate(once, correct, correct | True, by)
+
+
+def summarise(records: pd.DataFrame) -> pd.DataFrame:
+    """One row for each attack, surrogate, step and victim. Rates are percentages to one decimal."""
+    by = [*CELL, "model"]
+    summary = records.groupby(by, sort=False).agg(
+        attack=("attack", "first"),
+        surrogate=("surrogate", "first"),
+        victim=("victim", "first"),
+        victim_sha256=("victim_sha256", "first"),
+        white_box=("white_box", "max"),
+    )
+    measures = {f"success_{name}": success(records, name, by) for name in DEFINITIONS}
+    for name, counts in (measures | {"clean_accuracy": clean_accuracy(records, by)}).items():
+        percent = (100 * counts[["rate", "low", "high"]]).round(1)
+        columns = percent.join(counts[["k", "n"]]).add_prefix(f"{name}_").rename(columns={f"{name}_rate": name})
+        summary = summary.join(columns)
+    costs = records.groupby(by, sort=False).agg(
+        no_gradient=("no_gradient", "sum"), passes=("passes", "mean"), max_linf=("linf", "max"), mean_l2=("l2", "mean")
+    )
+    return summary.join(costs).reset_index().drop(columns=["source", "model"])

@@ -1,0 +1,129 @@
+"""Reading finished runs into one table, with labels that keep apart whatever must not be pooled."""
+
+import os
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath
+from typing import Any
+
+import pandas as pd
+
+from ..errors import InputError, blaming
+from ..files import digest
+from ..runs import RunFolder
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+
+def find_runs(paths: Paths) -> list[RunFolder]:
+    """The finished runs at or below `paths`."""
+    roots = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    found: dict[Path, RunFolder] = {}
+    for root in roots:
+        if not (manifests := sorted(root.rglob("run.json"))):
+            raise InputError(f"There is no run in {root}.")
+        for manifest in manifests:
+            found.setdefault(manifest.resolve(), RunFolder(manifest.parent))
+    finished = [run for run in found.values() if run.finished]
+    unfinished = ", ".join(str(run.path) for run in found.values() if run not in finished)
+    if not finished:
+        raise InputError(f"No run has finished: {unfinished}. The command that started one also resumes it.")
+    if unfinished:
+        warnings.warn(f"Left out, as unfinished: {unfinished}.", stacklevel=2)
+    return finished
+
+
+def load_results(paths: Paths) -> pd.DataFrame:
+    """The records of every finished run at or below `paths`, with a few more columns.
+
+    `run` is the folder and `success` the attack's outcome. `setting` names the data and the threat, `method` the
+    attack with its options, and `source` and `model` the surrogate and the victim. Each of those four is equal in
+    two rows only if what it names is the same, weights included.
+    """
+    return read_runs(find_runs(paths))
+
+
+def read_runs(runs: Sequence[RunFolder]) -> pd.DataFrame:
+    manifests = [run.manifest() for run in runs]
+    settings = [manifest["settings"] for manifest in manifests]
+    models = _model_labels(settings)
+    conditions = _distinct([_setting_label(manifest) for manifest in manifests], [_condition(s) for s in settings])
+    methods = _method_labels(settings, conditions, models)
+    frames = []
+    for run, own, names, condition, method in zip(runs, settings, models, conditions, methods, strict=True):
+        with blaming(f"Cannot read {run.records}"):
+            frame = pd.read_parquet(run.records).astype({"target": "Int64"})
+        source = " + ".join(names[name] for name in own["surrogates"])
+        frames.append(
+            frame.assign(run=str(run.path), setting=condition, method=method, source=source, model=frame["victim"].map(names))
+        )
+    records = pd.concat(frames, ignore_index=True)
+    # A copied folder, or a rerun with more victims, must not count an image twice.
+    records = records.drop_duplicates(["setting", "method", "source", "model", "step", "seed", "image_id"], ignore_index=True)
+    hit = records["prediction"].eq(records["target"]).fillna(False).astype(bool)
+    return records.assign(success=hit.where(records["targeted"], records["prediction"] != records["label"]))
+
+
+def _condition(settings: Mapping[str, Any]) -> Any:
+    threat = {key: value for key, value in settings["threat"].items() if key != "epsilon"}
+    return settings["data"]["sha256"], threat, settings["targets"]
+
+
+def _setting_label(manifest: Mapping[str, Any]) -> str:
+    settings = manifest["settings"]
+    threat, source = settings["threat"], PurePath(manifest["provenance"][0]["source"]).name or "data"
+    goal = f"targeted ({settings['targets'].split()[0]} targets)" if threat["targeted"] else "untargeted"
+    if threat["norm"] == "l2":
+        budget = f"L2 {threat['budget']:.4g}"
+    elif abs(threat["budget"] * 255 - round(threat["budget"] * 255)) < 1e-4:
+        budget = f"L-inf {round(threat['budget'] * 255)}/255"
+    else:
+        budget = f"L-inf {threat['budget']:.4g}"
+    if abs(threat["epsilon"] - threat["budget"]) > 1e-6:
+        budget += f" ({threat['epsilon']:.4g} rounded down to whole grey levels)"
+    pixels = "" if threat["rounding"] else ", float pixels"
+    return f"{source}, {settings['data']['images']} images, {goal}, {budget}{pixels}"
+
+
+def _model_labels(settings: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
+    """For each run, from its models' names to short labels."""
+    uses = [(index, name, model) for index, own in enumerate(settings) for name, model in own["models"].items()]
+    identities = [{key: value for key, value in model.items() if key != "stages"} for *_, model in uses]
+    short = [name.removeprefix("timm/") if not name.endswith(".ckpt") else PurePath(name).stem for _, name, _ in uses]
+    meanings = Counter(label for label, _ in {(label, digest(key)) for label, key in zip(short, identities, strict=True)})
+    names = [name if meanings[label] > 1 else label for label, (_, name, _) in zip(short, uses, strict=True)]
+    labels: list[dict[str, str]] = [{} for _ in settings]
+    for (index, name, _), label in zip(uses, _distinct(names, identities), strict=True):
+        labels[index][name] = label
+    return labels
+
+
+def _method_labels(settings: Sequence[Mapping[str, Any]], conditions: list[str], models: list[dict[str, str]]) -> list[str]:
+    """An attack's name and options, and any further setting in which its namesakes differ."""
+    extras = [
+        {
+            "helpers": " + ".join(names[name] for name in own["helpers"]),
+            "step_size": own["step_size"] and f"{own['step_size'] * 255:.4g}/255",
+            "precision": "+".join(sorted(set(own["precision"]))),
+        }
+        for own, names in zip(settings, models, strict=True)
+    ]
+    families = [
+        digest([condition, own["attack"], own["options"], own["surrogates"]])
+        for own, condition in zip(settings, conditions, strict=True)
+    ]
+    labels = []
+    for own, extra, family in zip(settings, extras, families, strict=True):
+        kin = [other for other, same in zip(extras, families, strict=True) if same == family]
+        shown = own["options"] | {key: value for key, value in extra.items() if any(o[key] != value for o in kin)}
+        details = ", ".join(f"{key}={value}" for key, value in shown.items() if value != "")
+        labels.append(f"{own['attack']} ({details})" if details else own["attack"])
+    return _distinct(labels, [own["recipe"] for own in settings])
+
+
+def _distinct(labels: Sequence[str], identities: Sequence[Any]) -> list[str]:
+    """One label for each identity, with a hash added where several identities would share it."""
+    hashes = [digest(identity)[:6] for identity in identities]
+    sharing = Counter(label for label, _ in set(zip(labels, hashes, strict=True)))
+    return [f"{label} #{mark}" if sharing[label] > 1 else label for label, mark in zip(labels, hashes, strict=True)]
