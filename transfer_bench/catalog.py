@@ -14,9 +14,23 @@ ATTACKS = {
     "vmi": "MI corrected by the gradients of nearby points",
     "dtmi": "DI, TI and MI together: the targeted baseline",
     "logit": "DTMI that raises the target's logit",
+    "potrip": "DTMI with a Poincare distance and a triplet loss (targeted only)",
     "su": "DTMI whose perturbation must also work on a small crop",
     "swfd": "DTMI on the image and its salient region, with weighted feature drop",
     "sensitive": "One step along the gradient of the Grad-CAM region alone",
+    "sensitive-fusion": "The same on pixels chosen by three models' maps (two helpers)",
+    "ata": "BIM that also moves the Grad-CAM map (untargeted only)",
+    "ata-fusion": "ATA on the helpers' maps as well (untargeted only)",
+    "admix": "MI on dimmed copies with other images mixed in",
+    "sia": "MI on copies whose blocks are each transformed at random",
+    "pgn": "MI drawn towards flat maxima",
+    "sgm": "BIM with less gradient through residual branches",
+    "bpa": "MI with smooth derivatives for ReLU and max-pooling",
+    "fia": "MI against the features that matter most (untargeted only)",
+    "rpa": "FIA with importance measured under random patches (untargeted only)",
+    "tap": "BIM that also moves every layer's features (untargeted only)",
+    "cw": "The smallest L2 change that Adam finds",
+    "jsma": "Changes the most salient pixels, two at a time (small images only)",
 }
 
 # Each is a module of the same name in `models.architectures`.

@@ -11,6 +11,8 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from .errors import InputError, blaming, unknown
 
 _PACKAGE = Path(__file__).parent
@@ -52,6 +54,23 @@ def find_config(name: str, shipped: Path) -> Path:
     if path.stem in configs and path.parent in (Path(), shipped.relative_to(CONFIGS.parent)):
         return configs[path.stem]
     raise unknown("config file", name, configs)
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        keys = [key.value for key, _ in node.value if key.value != "<<"]
+        if twice := [key for key in keys if keys.count(key) > 1]:
+            raise ValueError(f"{twice[0]!r} is set twice in the block at line {node.start_mark.line + 1}")
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """A file of settings. A key set twice is refused, where YAML would keep the last in silence."""
+    with blaming(f"Cannot read {path} as YAML"):
+        settings = yaml.load(path.read_bytes(), _Loader)
+    if not isinstance(settings, dict):
+        raise InputError(f"{path} must hold settings, as `name: value` lines.")
+    return settings
 
 
 def import_object(reference: str) -> Any:

@@ -41,6 +41,17 @@ RECORD = pa.schema(
     }
 )
 
+PROBE = pa.schema(
+    {
+        "probe": pa.string(),
+        "image_id": pa.string(),
+        "step": pa.int64(),
+        "model": pa.string(),
+        "shape": pa.list_(pa.int64()),
+        "values": pa.list_(pa.float32()),
+    }
+)
+
 
 class RunFolder:
     """`run.json` says what the run is, and whether it has finished. Until it has, records wait in `chunks/`."""
@@ -48,6 +59,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.manifest_path, self.records, self.chunks = path / "run.json", path / "records.parquet", path / "chunks"
+        self.probes = path / "probes.parquet"
 
     def manifest(self) -> dict[str, Any]:
         with blaming(f"Cannot read {self.manifest_path}"):
@@ -60,8 +72,8 @@ class RunFolder:
     def finished(self) -> bool:
         return self.manifest_path.exists() and self.manifest()["finished"]
 
-    def _chunk(self, index: int) -> Path:
-        return self.chunks / f"{index:07d}.parquet"
+    def _chunk(self, index: int, suffix: str = ".parquet") -> Path:
+        return self.chunks / f"{index:07d}{suffix}"
 
     def _changes(self, settings: dict[str, Any]) -> list[str]:
         return differences(self.manifest()["settings"], json.loads(json.dumps(settings)))
@@ -98,22 +110,21 @@ class RunFolder:
     def missing(self, chunks: int) -> list[int]:
         return [index for index in range(chunks) if not self._chunk(index).exists()]
 
-    def write_chunk(self, index: int, records: pa.Table, seconds: Sequence[float]) -> None:
+    def write_chunk(self, index: int, records: pa.Table, seconds: Sequence[float], probes: pa.Table | None) -> None:
         """`seconds` is the attack's time up to each scored step. It stays out of the records, which must repeat."""
-        with replacing(self._chunk(index)) as scratch:
+        if probes is not None:
+            with replacing(self._chunk(index, ".probes")) as scratch:
+                pq.write_table(probes, scratch)
+        with replacing(self._chunk(index)) as scratch:  # last, as this file marks the chunk done
             pq.write_table(records.replace_schema_metadata({"seconds": json.dumps(list(seconds))}), scratch)
 
     def merge(self, chunks: int) -> list[float]:
-        """Join the chunks into `records.parquet`, a few at a time. Returns their total seconds."""
-        seconds = []
-        with replacing(self.records) as scratch, pq.ParquetWriter(scratch, RECORD, compression="zstd") as writer:
-            for start in range(0, chunks, 256):
-                tables = []
-                for index in range(start, min(chunks, start + 256)):
-                    with blaming(f"{self._chunk(index)} is damaged; delete it and run again"):
-                        tables.append(pq.read_table(self._chunk(index)))
-                seconds += [json.loads(table.schema.metadata[b"seconds"]) for table in tables]
-                writer.write_table(pa.concat_tables(tables).replace_schema_metadata())
+        """Join the chunks' files. Returns their total seconds."""
+        paths = [self._chunk(index) for index in range(chunks)]
+        _join(paths, self.records, RECORD)
+        if self.manifest()["settings"]["probes"]:
+            _join([self._chunk(index, ".probes") for index in range(chunks)], self.probes, PROBE)
+        seconds = (json.loads(pq.read_schema(path).metadata[b"seconds"]) for path in paths)
         return [round(sum(column), 3) for column in zip(*seconds, strict=True)]
 
     def finish(self, seconds: list[float]) -> None:
@@ -122,3 +133,14 @@ class RunFolder:
 
     def _write_manifest(self, manifest: dict[str, Any]) -> None:
         write_text(self.manifest_path, json.dumps(manifest, indent=2, ensure_ascii=False) + "\n")
+
+
+def _join(parts: list[Path], whole: Path, schema: pa.Schema) -> None:
+    """A few hundred files at a time, so that memory stays flat."""
+    with replacing(whole) as scratch, pq.ParquetWriter(scratch, schema, compression="zstd") as writer:
+        for start in range(0, len(parts), 256):
+            tables = []
+            for part in parts[start : start + 256]:
+                with blaming(f"{part} is damaged; delete it and run again"):
+                    tables.append(pq.read_table(part))
+            writer.write_table(pa.concat_tables(tables).replace_schema_metadata())

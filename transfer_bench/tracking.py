@@ -47,7 +47,12 @@ def start(mode: Mode, folder: Path, name: str, job: str, group: str | None, conf
 
 
 def log_run(
-    mode: Mode, folder: Path, group: str | None, settings: dict[str, Any], summary: pd.DataFrame, others: Sequence[Logger]
+    mode: Mode,
+    folder: Path,
+    group: str | None,
+    settings: dict[str, Any],
+    summary: pd.DataFrame,
+    others: Sequence[Logger],
 ) -> None:
     """Log a finished attack as one W&B run, and its rates to any `others` that the Trainer was given."""
     own = [] if mode == "disabled" else [start(mode, folder, folder.name, "predict", group, settings)]

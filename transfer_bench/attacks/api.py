@@ -81,6 +81,7 @@ def attack(
         images = images.detach().to(torch.float32, copy=True)
         tuned = [Surrogate(member, images, chosen) for member in members + others]
         classes = shared_class_count({model.name + f" (model {i + 1})": model.classes for i, model in enumerate(tuned)})
+        plan.check_models(tuned, images)
         labels = _as_classes(labels, "labels", images, classes)
         if targets is not None:
             targets = _as_classes(targets, "targets", images, classes)
@@ -116,5 +117,7 @@ def _as_classes(values: Tensor | Sequence[int], name: str, images: Tensor, class
     if indices.shape != images.shape[:1] or indices.is_floating_point():
         raise InputError(f"{name} must be {len(images)} class indices, not {indices.dtype} of {tuple(indices.shape)}.")
     if indices.min() < 0 or indices.max() >= classes:
-        raise InputError(f"{name} run from {indices.min()} to {indices.max()}, but the classes from 0 to {classes - 1}.")
+        raise InputError(
+            f"{name} run from {indices.min()} to {indices.max()}, but the classes from 0 to {classes - 1}."
+        )
     return indices.to(images.device, torch.int64, copy=True)

@@ -17,10 +17,13 @@ AttackRef = str | Mapping[str, Any] | Attack
 PART_LISTS = ("canvases", "views", "patches", "objectives", "rules")
 
 
-def build_attack(attack: AttackRef, options: Mapping[str, Any]) -> tuple[str, Attack]:
-    """The name that records will carry, and the attack."""
+def build_attack(attack: AttackRef, options: Mapping[str, Any]) -> tuple[str, dict[str, Any], Attack]:
+    """The name that records will carry, those options that are not the defaults, and the attack."""
     if isinstance(attack, str):
-        name, built = attack.rpartition(":")[2], _call(_recipe(attack), attack, options)
+        recipe = _recipe(attack)
+        name, built = attack.rpartition(":")[2], _call(recipe, attack, options)
+        known = inspect.signature(recipe).parameters
+        options = {key: options[key] for key in known if key in options and options[key] != known[key].default}
     elif options:
         raise InputError(f"Options ({', '.join(options)}) apply to a named attack. Set them on this one's parts.")
     elif isinstance(attack, Mapping):
@@ -31,7 +34,7 @@ def build_attack(attack: AttackRef, options: Mapping[str, Any]) -> tuple[str, At
         name, built = type(attack).__name__, attack
     if not isinstance(built, Attack):
         raise InputError(f"{name} gives a {type(built).__name__}, not an Attack.")
-    return name, built
+    return name, dict(options), built
 
 
 def _recipe(name: str) -> Callable[..., Any]:
@@ -64,7 +67,9 @@ def _part(entry: Any) -> Any:
     with blaming(f"Bad settings for {name}"):
         settings = dict(settings or {})
         for key in settings.keys() & PART_LISTS:
-            settings[key] = [_part(item) for item in (settings[key] if isinstance(settings[key], list) else [settings[key]])]
+            settings[key] = [
+                _part(item) for item in (settings[key] if isinstance(settings[key], list) else [settings[key]])
+            ]
     return _call(classes.get(name) or import_object(name), name, settings)
 
 

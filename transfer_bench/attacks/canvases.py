@@ -9,7 +9,8 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
-from .gradcam import heat_map
+from ..models.surrogate import Surrogate
+from .gradcam import cam_layer, heat_map
 from .job import Job
 from .parts import Canvas, Layer, Share
 
@@ -32,9 +33,35 @@ class CamMask(Canvas):
     def helper_counts(self) -> range:
         return range(2)
 
+    def check(self, model: Surrogate, images: Tensor) -> None:
+        cam_layer(model, self.layer)
+
     def bind(self, job: Job) -> Callable[[], Tensor]:
         masked = job.images * (heat_map(job, job.helpers or job.surrogates, self.layer) > self.threshold)
         return lambda: masked
+
+
+class FusedCamMask(Canvas):
+    """The image with each pixel kept at random, the likelier the more models' Grad-CAM masks cover it.
+
+    `keep` gives the probabilities for a pixel that all the masks cover, all but one, and so on down to one.
+    """
+
+    keep: list[Share] = Field(default=[1.0, 0.5, 0.25], min_length=2)
+    threshold: Annotated[float, Field(lt=1)] = 0.5
+    layer: Layer | None = None
+
+    def helper_counts(self) -> range:
+        return range(len(self.keep) - 1, len(self.keep))
+
+    def check(self, model: Surrogate, images: Tensor) -> None:
+        cam_layer(model, self.layer)
+
+    def bind(self, job: Job) -> Callable[[], Tensor]:
+        voters = [job.surrogates, *([helper] for helper in job.helpers)]
+        votes = torch.stack([heat_map(job, models, self.layer) > self.threshold for models in voters]).sum(0)
+        chance = job.images.new_tensor([0, *reversed(self.keep)])[votes]
+        return lambda: job.images * (job.uniform(chance.shape) < chance)
 
 
 class RandomCrop(Canvas):
@@ -49,6 +76,10 @@ class RandomCrop(Canvas):
     region: Region = "whole"
     threshold: Annotated[float, Field(ge=0, lt=1)] = 0.5
     stretch: bool = False
+
+    def check(self, model: Surrogate, images: Tensor) -> None:
+        if self.region != "whole":
+            cam_layer(model, None)
 
     def bind(self, job: Job) -> Callable[[], Tensor]:
         source = job.images
@@ -76,7 +107,9 @@ class RandomCrop(Canvas):
         places = salient.nonzero()
         (top, left), (bottom, right) = places.amin(0).tolist(), (places.amax(0) + 1).tolist()
         scale = min(height / (bottom - top), width / (right - left))
-        rows, columns = (height, width) if self.stretch else (round((bottom - top) * scale), round((right - left) * scale))
+        rows, columns = (
+            (height, width) if self.stretch else (round((bottom - top) * scale), round((right - left) * scale))
+        )
         box = F.interpolate(image[None, :, top:bottom, left:right], (rows, columns), mode="bilinear")[0]
         above, before = (height - rows) // 2, (width - columns) // 2
         return F.pad(box, (before, width - columns - before, above, height - rows - above))

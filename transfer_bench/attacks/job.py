@@ -25,7 +25,7 @@ class Job:
     step_size: float
     random: Random
     rng: torch.Generator
-    asked_gradient: bool = field(default=False, init=False)
+    latest_gradient: Tensor | None = field(default=None, init=False)
     had_gradient: Tensor = field(init=False)
 
     def __post_init__(self) -> None:
@@ -42,17 +42,32 @@ class Job:
         reach = budgets * self.threat.budget * self.threat.pixel_scale(self.images)
         return self.uniform(self.images.shape, -reach, reach)
 
+    @torch.enable_grad()
+    def differentiate(self, points: Tensor, *scores: Callable[[Tensor, slice], Tensor]) -> list[Tensor]:
+        """For an attack with its own loop: the logits at `points`, then the gradient of each score.
+
+        A score takes some images' logits, and the slice that says which images they are.
+        """
+        results = []
+        for piece in self.pieces(points):
+            point = points[piece.rows].detach().requires_grad_()
+            logits = torch.stack([model(point) for model in self.surrogates]).mean(0)
+            gradients = [gradient_of(score(logits, piece.images), point, retain_graph=True) for score in scores]
+            results.append([logits.detach(), *gradients])
+        logits, *gradients = map(torch.cat, zip(*results, strict=True))
+        return [logits, *map(self.note_gradient, gradients)]
+
     def note_gradient(self, gradient: Tensor) -> Tensor:
         """Record which images have a usable gradient, and zero any NaN."""
         gradient = gradient.nan_to_num(0, 0, 0)
-        self.asked_gradient = True
+        self.latest_gradient = gradient
         self.had_gradient |= gradient.flatten(1).any(1)
         return gradient
 
     @property
     def no_gradient(self) -> Tensor:
         """The images on which a gradient attack never had a gradient to follow."""
-        return ~self.had_gradient & self.asked_gradient
+        return ~self.had_gradient & (self.latest_gradient is not None)
 
     def pieces(self, inputs: Tensor, models: Sequence[Surrogate] | None = None) -> Iterator["Piece"]:
         """Split `inputs`, which hold one or more adjacent rows for each image, into pieces of about equal size."""

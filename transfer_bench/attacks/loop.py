@@ -1,5 +1,6 @@
 """The loop that nearly every attack shares."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import ClassVar, Self
@@ -35,10 +36,13 @@ class Iterative(Attack):
     def _rules_in_order(self) -> Self:
         for index, later in enumerate(self.rules):
             for earlier in self.rules[:index]:
-                if earlier.accumulates or (earlier.remembers and later.samples):
+                if earlier.accumulates or (earlier.remembers and later.cost() > 1):
                     names = type(later).__name__, type(earlier).__name__
                     raise ValueError("{} must come before {}, which carries state from step to step".format(*names))
         return self
+
+    def cost(self) -> int:
+        return len(self.canvases) * math.prod(part.cost() for part in (*self.views, *self.rules))
 
     def default_step_size(self, threat: Threat, steps: int) -> float:
         even = self.reach * threat.budget / steps
@@ -111,6 +115,9 @@ class Noise(Attack):
     """A random perturbation that spends the whole budget and looks at no model."""
 
     one_step: ClassVar[bool] = True
+
+    def cost(self) -> int:
+        return 0
 
     def run(self, job: Job) -> Iterator[Tensor]:
         yield job.threat.budget * job.threat.direction(job.normal(job.images.shape))

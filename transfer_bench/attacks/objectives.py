@@ -1,12 +1,14 @@
 """Objectives on the logits. Each is raised by the attack, whether it is targeted or not."""
 
 from collections.abc import Callable
+from typing import ClassVar
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from .job import Job
-from .parts import Objective, Seen
+from .parts import Amount, Objective, Seen
 
 
 class OnLogits(Objective):
@@ -42,3 +44,21 @@ class Logit(OnLogits):
 
     def score(self, logits: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
         return -pick(logits, labels) if targets is None else pick(logits, targets)
+
+
+class PoincareTriplet(OnLogits):
+    """Po+Trip: minus the Poincare distance to the target, and a hinge that pushes the logits away from the label."""
+
+    targeted: ClassVar[bool | None] = True
+
+    weight: Amount = 0.01
+    margin: Amount = 0.007
+
+    def score(self, logits: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
+        assert targets is not None
+        edge = 1 - 1e-5
+        u, v = F.normalize(logits, p=1), edge * F.one_hot(targets, logits.shape[1])
+        room = (1 - u.square().sum(1)).clamp_min(1e-12) * (1 - edge**2)
+        distance = torch.arccosh(1 + 2 * (u - v).square().sum(1) / room)
+        cosines = F.normalize(logits).abs()
+        return -distance - self.weight * (pick(cosines, labels) - pick(cosines, targets) + self.margin).clamp(0, 2.1)

@@ -38,6 +38,13 @@ class Part(BaseModel):
         """How many helper models the part can use."""
         return range(1)
 
+    def check(self, model: Surrogate, images: Tensor) -> None:
+        """Raise `InputError`, before any work, if the part cannot serve this surrogate on images like these."""
+
+    def cost(self) -> int:
+        """The factor by which the part multiplies the passes of a step."""
+        return 1
+
     def walk(self) -> Iterator["Part"]:
         """This part and every part inside it."""
         yield self
@@ -96,6 +103,9 @@ class Objective(Part):
         """The layers of `model` whose outputs the score reads."""
         return []
 
+    def check(self, model: Surrogate, images: Tensor) -> None:
+        self.layers(model)
+
     def bind(self, job: Job) -> Callable[[Seen], Tensor]:
         raise NotImplementedError
 
@@ -103,8 +113,6 @@ class Objective(Part):
 class Rule(Part):
     """Wraps a gradient function in another, so it may filter the result, look ahead or sample."""
 
-    samples: ClassVar[bool] = False
-    """Calls the inner function more than once a step."""
     remembers: ClassVar[bool] = False
     """Keeps state from one step to the next."""
     accumulates: ClassVar[bool] = False

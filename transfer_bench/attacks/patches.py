@@ -1,4 +1,4 @@
-"""Patches: changes to the surrogate that last for one pass."""
+"""Patches that change the surrogate's forward pass."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -23,11 +23,16 @@ class FeatureDrop(Patch):
     keep_random: Share = 0.7
     sigma: Amount = 1.3
 
-    def bind(self, job: Job, model: Surrogate) -> Callable[[Piece], AbstractContextManager[Any]]:
+    def _layer(self, model: Surrogate) -> str:
         stages = model.classifier.stages
         default = 4 if stages and stages[-1].endswith(("denseblock4", "Mixed_7c")) else 3
-        layer = model.classifier.layer_name(default if self.layer is None else self.layer)
-        owner = object()
+        return model.classifier.layer_name(default if self.layer is None else self.layer)
+
+    def check(self, model: Surrogate, images: Tensor) -> None:
+        self._layer(model)
+
+    def bind(self, job: Job, model: Surrogate) -> Callable[[Piece], AbstractContextManager[Any]]:
+        layer, owner = self._layer(model), object()
 
         def drop(features: Tensor, piece: Piece) -> Tensor:
             means = model.classifier.as_map(features.detach()).mean((2, 3), dtype=torch.float32)

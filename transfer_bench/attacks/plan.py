@@ -33,7 +33,7 @@ class Plan:
         step_size: float | str | None,
         helpers: int,
     ) -> None:
-        self.name, self.attack = build_attack(attack, options)
+        self.name, self.options, self.attack = build_attack(attack, options)
         if epsilon is None and norm == "l2":
             raise InputError("An L2 budget depends on the images' size, so it has no default: set epsilon.")
         epsilon = self.attack.default_epsilon if epsilon is None else parse_amount(epsilon, "epsilon")
@@ -53,7 +53,9 @@ class Plan:
                 raise InputError(f"{self.name} has no step size: leave step_size out.")
             self.step_size = parse_amount(step_size, "step_size")
             if norm == "linf" and self.step_size > max(epsilon, 0.999):
-                raise InputError(f"step_size is on the 0..1 pixel scale: for {step_size} grey levels, write {step_size}/255.")
+                raise InputError(
+                    f"step_size is on the 0..1 pixel scale: for {step_size} grey levels, write {step_size}/255."
+                )
         self._check_parts(helpers)
 
     def _check_parts(self, helpers: int) -> None:
@@ -62,13 +64,21 @@ class Plan:
             raise InputError(f"{self.name} is {'untargeted' if self.threat.targeted else 'targeted'} only.")
         counts = max((part.helper_counts() for part in parts), key=lambda counts: (counts.start, counts.stop))
         if helpers not in counts:
-            wanted = "no" if counts.stop == 1 else f"{counts.start} to {counts[-1]}" if len(counts) > 1 else counts.start
+            wanted = (
+                "no" if counts.stop == 1 else f"{counts.start} to {counts[-1]}" if len(counts) > 1 else counts.start
+            )
             raise InputError(f"{self.name} takes {wanted} helper models, but was given {helpers}.")
         self.min_images = max(part.min_images for part in parts)
+
+    def check_models(self, models: Sequence[Surrogate], example: Tensor) -> None:
+        for part in self.attack.walk():
+            for model in models:
+                part.check(model, example)
 
     def describe(self) -> dict[str, Any]:
         return {
             "attack": self.name,
+            "options": self.options,
             "recipe": self.attack.describe(),
             "threat": asdict(self.threat) | {"budget": self.threat.budget},
             "steps": self.scored_steps,

@@ -1,15 +1,19 @@
 """The named attacks. Each function's keywords are its options, and its docstring gives its source."""
 
+from collections.abc import Sequence
 from typing import Literal
 
-from .canvases import CamMask, RandomCrop, Region, Whole
-from .features import BranchSimilarity
+from .backward import SkipGradient, SmoothBackward
+from .blocks import BlockTransforms
+from .canvases import CamMask, FusedCamMask, RandomCrop, Region, Whole
+from .features import BranchSimilarity, CamDistance, FeatureDistance, FeatureImportance, LowFrequency
 from .loop import Iterative, Noise, OneStep
-from .objectives import CrossEntropy, Logit
+from .minimal import CarliniWagner, SaliencyMap
+from .objectives import CrossEntropy, Logit, PoincareTriplet
 from .parts import Attack, Layer, Objective
 from .patches import FeatureDrop
-from .rules import Momentum, Smooth, VarianceTuning
-from .views import Diverse, Scales
+from .rules import FlatRegion, Momentum, Smooth, VarianceTuning
+from .views import Diverse, MixIn, Scales
 
 Loss = Literal["ce", "logit"]
 LOSSES: dict[Loss, Objective] = {"ce": CrossEntropy(), "logit": Logit()}
@@ -79,7 +83,16 @@ def dtmi(*, loss: Loss = "ce", momentum: float = 1.0, probability: float = 0.7, 
 def logit(*, momentum: float = 1.0, probability: float = 0.7, kernel: int = 5, normalise: bool = True) -> Attack:
     """Zhao, Liu and Larson, NeurIPS 2021. The authors add up raw gradients: set `normalise` to false for that."""
     rules = [Smooth(size=kernel), Momentum(decay=momentum, normalise=normalise)]
-    return dtmi(probability=probability, loss="logit").model_copy(update={"rules": rules})
+    return Iterative(views=[Diverse(probability=probability)], objectives=[Logit()], rules=rules)
+
+
+def potrip(*, momentum: float = 1.0, probability: float = 0.7, kernel: int = 5, weight: float = 0.01) -> Attack:
+    """Li et al., CVPR 2020, with the hinge taken per image. The authors ran 20 steps of a twentieth of the budget."""
+    return Iterative(
+        views=[Diverse(probability=probability)],
+        objectives=[PoincareTriplet(weight=weight)],
+        rules=[Smooth(size=kernel), Momentum(decay=momentum, normalise=False)],
+    )
 
 
 def su(
@@ -119,7 +132,9 @@ def swfd(
     sigma: float = 1.3,
 ) -> Attack:
     """Xu, Li, Yuan and Li, arXiv 2411.06784. `region: null` removes the crop; keep rates of 1 remove the drop."""
-    crops = [RandomCrop(area=area, spread=spread, region=region, threshold=threshold, stretch=stretch)] if region else []
+    crops = (
+        [RandomCrop(area=area, spread=spread, region=region, threshold=threshold, stretch=stretch)] if region else []
+    )
     return Iterative(
         canvases=[Whole(), *crops],
         views=[Diverse(probability=probability)],
@@ -135,3 +150,80 @@ def sensitive(*, loss: Loss = "ce", threshold: float = 0.5, layer: Layer | None 
     The gradient is taken at the masked image, and the step lands on every pixel of the whole one.
     """
     return OneStep(canvases=[CamMask(threshold=threshold, layer=layer)], objectives=[LOSSES[loss]])
+
+
+def sensitive_fusion(
+    *, loss: Loss = "ce", threshold: float = 0.5, keep: Sequence[float] = (1.0, 0.5, 0.25), layer: Layer | None = None
+) -> Attack:
+    """Algorithm 2 of the sensitive-features paper, with two helpers and its intersections read as unions."""
+    mask = FusedCamMask(keep=list(keep), threshold=threshold, layer=layer)
+    return OneStep(canvases=[mask], objectives=[LOSSES[loss]])
+
+
+def ata(*, weight: float = 1.0, layer: Layer | None = None) -> Attack:
+    """Wu et al., CVPR 2020, on one layer. Maps are scaled by the clean map's peak, and their weights are constants."""
+    return Iterative(objectives=[CrossEntropy(), CamDistance(weight=weight, layer=layer)])
+
+
+def ata_fusion(*, weight: float = 1.0, layer: Layer | None = None) -> Attack:
+    """Algorithm 3 of the sensitive-features paper: ATA on the surrogate's and helpers' maps, weighted equally."""
+    return Iterative(objectives=[CrossEntropy(), CamDistance(weight=weight, layer=layer, fused=True)])
+
+
+def admix(
+    *, loss: Loss = "ce", momentum: float = 1.0, partners: int = 3, strength: float = 0.2, copies: int = 5
+) -> Attack:
+    """Wang, He, Wang and He, ICCV 2021. Partners are clean images of the same chunk, so results depend on it."""
+    views = [MixIn(partners=partners, strength=strength), Scales(copies=copies)]
+    return Iterative(views=views, objectives=[LOSSES[loss]], rules=[Momentum(decay=momentum)])
+
+
+def sia(*, loss: Loss = "ce", momentum: float = 1.0, copies: int = 20, blocks: int = 3) -> Attack:
+    """Wang, Zhang and Zhang, 2023, with all ten of the authors' operations."""
+    views = [BlockTransforms(copies=copies, blocks=blocks)]
+    return Iterative(views=views, objectives=[LOSSES[loss]], rules=[Momentum(decay=momentum)])
+
+
+def pgn(
+    *, loss: Loss = "ce", momentum: float = 1.0, samples: int = 20, radius: float = 3.0, balance: float = 0.5
+) -> Attack:
+    """Ge et al., NeurIPS 2023."""
+    rules = [FlatRegion(samples=samples, radius=radius, balance=balance), Momentum(decay=momentum)]
+    return Iterative(objectives=[LOSSES[loss]], rules=rules)
+
+
+def sgm(*, loss: Loss = "ce", momentum: float = 0.0, gamma: float | None = None) -> Attack:
+    """Wu et al., ICLR 2020. As in the paper there is no momentum, and gamma is 0.2 for ResNets and otherwise 0.5."""
+    return Iterative(patches=[SkipGradient(gamma=gamma)], objectives=[LOSSES[loss]], rules=[Momentum(decay=momentum)])
+
+
+def bpa(*, loss: Loss = "ce", momentum: float = 1.0, start: str | None = None) -> Attack:
+    """Wang, Tong and He, NeurIPS 2023, on top of MI. The authors' example has no momentum."""
+    return Iterative(patches=[SmoothBackward(start=start)], objectives=[LOSSES[loss]], rules=[Momentum(decay=momentum)])
+
+
+def fia(*, momentum: float = 1.0, layer: Layer | None = None, copies: int = 30, keep: float = 0.7) -> Attack:
+    """Wang et al., ICCV 2021. The layer is stage 2, or Inception-v3's Mixed_5b."""
+    objective = FeatureImportance(layer=layer, copies=copies, keep=keep)
+    return Iterative(objectives=[objective], rules=[Momentum(decay=momentum)])
+
+
+def rpa(*, momentum: float = 1.0, layer: Layer | None = None, copies: int = 60, keep: float = 0.7) -> Attack:
+    """Zhang et al., IJCAI 2022, with all four patch sizes, where the authors' code reaches only the first."""
+    objective = FeatureImportance(layer=layer, copies=copies, keep=keep, patches=[1, 3, 5, 7])
+    return Iterative(objectives=[objective], rules=[Momentum(decay=momentum)])
+
+
+def tap(*, weight: float = 0.005, smoothness: float = 0.01) -> Attack:
+    """Zhou et al., ECCV 2018, with TransferAttack's settings and every term taken per image."""
+    return Iterative(objectives=[CrossEntropy(), FeatureDistance(weight=weight), LowFrequency(weight=smoothness)])
+
+
+def cw(*, rounds: int = 9, constant: float = 1e-3, confidence: float = 0.0, rate: float = 0.01) -> Attack:
+    """Carlini and Wagner's L2 attack, IEEE S&P 2017, with up to `steps` Adam steps a round (theirs: 10,000)."""
+    return CarliniWagner(rounds=rounds, constant=constant, confidence=confidence, rate=rate)
+
+
+def jsma(*, theta: float = 1.0, gamma: float = 0.1) -> Attack:
+    """Papernot et al., EuroS&P 2016, on logits. Untargeted, it aims at the likeliest wrong class."""
+    return SaliencyMap(theta=theta, gamma=gamma)

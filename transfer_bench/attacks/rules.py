@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .job import Job
-from .parts import Amount, Count, Gradient, Rule
+from .parts import Amount, Count, Gradient, Rule, Share
 from .threat import divide
 
 
@@ -68,11 +68,13 @@ class Momentum(Rule):
 class VarianceTuning(Rule):
     """VMI: add how the previous step's gradient differed from the mean of its neighbours within `radius` budgets."""
 
-    samples: ClassVar[bool] = True
     remembers: ClassVar[bool] = True
 
     neighbours: Count = 20
     radius: Amount = 1.5
+
+    def cost(self) -> int:
+        return self.neighbours + 1
 
     def wrap(self, gradient: Gradient, job: Job) -> Gradient:
         variance = torch.zeros_like(job.images)
@@ -85,3 +87,27 @@ class VarianceTuning(Rule):
             return here + previous
 
         return tuned
+
+
+class FlatRegion(Rule):
+    """PGN: at points within `radius` budgets, mix in the gradient one step downhill, to favour flat maxima."""
+
+    samples: Count = 20
+    radius: Amount = 3.0
+    balance: Share = 0.5
+
+    def cost(self) -> int:
+        return 2 * self.samples
+
+    def wrap(self, gradient: Gradient, job: Job) -> Gradient:
+        step = job.step_size * job.threat.pixel_scale(job.images)
+
+        def mixed(point: Tensor) -> Tensor:
+            here = gradient(point)
+            return torch.lerp(here, gradient(point - step * normalised(here)), self.balance)
+
+        def averaged(delta: Tensor) -> Tensor:
+            draws = (mixed(delta + job.jitter(self.radius)) for _ in range(self.samples))
+            return sum(draws, torch.zeros_like(delta)) / self.samples
+
+        return averaged

@@ -48,9 +48,13 @@ class Threat:
         if self.norm not in ("linf", "l2"):
             raise unknown("norm", self.norm, ("linf", "l2"))
         if self.norm == "linf" and self.epsilon > 1:
-            raise InputError(f"epsilon is on the 0..1 pixel scale: for {self.epsilon:g} grey levels, write {self.epsilon:g}/255.")
+            raise InputError(
+                f"epsilon is on the 0..1 pixel scale: for {self.epsilon:g} grey levels, write {self.epsilon:g}/255."
+            )
         if self.rounding and self.epsilon > 0 and self.levels == 0:
-            raise InputError(f"epsilon {self.epsilon:g} is under one grey level (1/255). Raise it, or turn rounding off.")
+            raise InputError(
+                f"epsilon {self.epsilon:g} is under one grey level (1/255). Raise it, or turn rounding off."
+            )
 
     @property
     def levels(self) -> int:

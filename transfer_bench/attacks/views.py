@@ -1,14 +1,14 @@
 """Views: transformations of the perturbed images."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
 from .job import Job
-from .parts import Count, Share, View
+from .parts import Amount, Count, Share, View
 
 
 class Diverse(View):
@@ -41,5 +41,27 @@ class Scales(View):
 
     copies: Count = 5
 
+    def cost(self) -> int:
+        return self.copies
+
     def __call__(self, images: Tensor, job: Job) -> Iterator[Tensor]:
         return (images / 2**index for index in range(self.copies))
+
+
+class MixIn(View):
+    """Admix: add a faint copy of another image of the chunk, from another class if there is one."""
+
+    min_images: ClassVar[int] = 2
+
+    partners: Count = 3
+    strength: Amount = 0.2
+
+    def cost(self) -> int:
+        return self.partners
+
+    def __call__(self, images: Tensor, job: Job) -> Iterator[Tensor]:
+        count = len(job.images)
+        for _ in range(self.partners):
+            appeal = job.uniform((count, count)) + (job.labels[:, None] != job.labels)
+            partners = job.images[appeal.fill_diagonal_(-1).argmax(1)]
+            yield images + self.strength * partners.repeat_interleave(len(images) // count, 0)

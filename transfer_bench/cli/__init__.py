@@ -13,7 +13,7 @@ from pathlib import Path
 
 from .. import catalog
 from ..errors import InputError
-from ..files import STUDIES
+from ..files import STUDIES, read_yaml
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -27,7 +27,9 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser("run", help="train what a study lacks, attack its grid and write its report")
     run.add_argument("study", help="a YAML file, or the name of a shipped study")
     run.add_argument("--out", type=Path, default=Path("runs"), help="where everything goes (default: runs)")
-    run.add_argument("--dry-run", action="store_true", help="print the cells and stop")
+    run.add_argument("--dry-run", action="store_true", help="print the cells and the estimated time, and stop")
+    run.add_argument("--scale", default="full", help="`full` (the default), or one that the study defines: `small`")
+    run.add_argument("--skip-missing", action="store_true", help="go on without models that cannot be had")
     run.epilog = "Flags such as --data.limit 10, --trainer.devices 2 or --wandb online override the study's settings."
 
     report = commands.add_parser("report", help="write index.html and tables from finished runs")
@@ -39,14 +41,14 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _list() -> None:
-    studies = {path.stem: path.read_text("utf-8").partition("\n")[0].strip("# ") for path in STUDIES.glob("*.yaml")}
+    studies = {path.stem: read_yaml(path).get("title", "") for path in STUDIES.glob("*.yaml")}
     sections = {
         "Attacks": catalog.ATTACKS,
         "Architectures": catalog.ARCHITECTURES,
         "Data sets": catalog.DATA_SETS,
         "Studies": dict(sorted(studies.items())),
     }
-    blocks = [[title, *(f"  {name:<22}{text}" for name, text in rows.items())] for title, rows in sections.items()]
+    blocks = [[title, *(f"  {name:<30}{text}" for name, text in rows.items())] for title, rows in sections.items()]
     print("\n\n".join("\n".join(block) for block in blocks))
 
 
@@ -66,7 +68,14 @@ def run_command(args: Sequence[str]) -> None:
         if options.command == "run":
             from .run import run_study
 
-            run_study(options.study, options.out, overrides, dry_run=options.dry_run)
+            run_study(
+                options.study,
+                options.out,
+                overrides,
+                scale=options.scale,
+                dry_run=options.dry_run,
+                skip_missing=options.skip_missing,
+            )
         elif overrides:
             parser.error(f"unrecognized arguments: {' '.join(overrides)}")
         elif options.command == "report":

@@ -1,5 +1,6 @@
 """What `fit` and `predict` share on top of LightningCLI."""
 
+import json
 import logging
 import re
 import warnings
@@ -15,7 +16,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from .. import tracking
 from ..data.module import ImageData
 from ..errors import InputError, blaming, unknown
-from ..files import CONFIGS, find_config
+from ..files import CONFIGS, find_config, read_yaml
 from ..hardware import reuse_freed_memory
 
 # Lightning's advice that does not apply here: the data is in memory, and the hooks it asks about are ours.
@@ -31,7 +32,9 @@ NOISE = (
 class Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         """One or two lines, where jsonargparse would first print every Trainer flag."""
-        misspelt = re.search(r"[Uu]nrecognized arguments: --([\w.]+)|does not accept (?:nested )?\w+ '([\w.]+)'", message)
+        misspelt = re.search(
+            r"[Uu]nrecognized arguments: --([\w.]+)|does not accept (?:nested )?\w+ '([\w.]+)'", message
+        )
         if misspelt:
             parsers = [self, *getattr(self._subcommands_action, "choices", {}).values()]
             known = [action.dest for parser in parsers for action in parser._actions]
@@ -72,7 +75,7 @@ class Command(LightningCLI):
         words = [part for word in args for part in (word.split("=", 1) if word.startswith("--config=") else [word])]
         for index, word in enumerate(words[:-1]):
             if word in ("--config", "-c"):
-                words[index + 1] = str(find_config(words[index + 1], CONFIGS))
+                words[index + 1] = json.dumps(read_yaml(find_config(words[index + 1], CONFIGS)), default=str)
         command = cls(words)
         command.show(command.execute())
         return command
@@ -101,16 +104,19 @@ class Command(LightningCLI):
     def _run_subcommand(self, subcommand: str) -> None:
         """Left to `execute`, so that a study can check all its cells before it starts one."""
 
-    def execute(self, **where: Path) -> Path:
-        """Do the work, or what is left of it, and return the path of the result."""
+    def execute(self, parent: Path | None = None) -> Path:
+        """Do the work, or what is left of it, and return the result's path.
+
+        Without `--out`, a result in `parent` is named by its settings, so that equal work is found and not redone.
+        """
         tracking.check(self.options.wandb)
         reuse_freed_memory()
         try:
-            return self.work(**where)
+            return self.work(parent)
         except SIGTERMException:
             raise SystemExit(143) from None
 
-    def work(self) -> Path:
+    def work(self, parent: Path | None) -> Path:
         raise NotImplementedError
 
     def show(self, result: Path) -> None:

@@ -1,5 +1,6 @@
 """`lightning fit`."""
 
+import json
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -8,13 +9,21 @@ from lightning import Trainer, seed_everything
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser
 
+from ..files import digest
 from ..hardware import native_bfloat16
 from ..training.module import ClassifierTraining
 from ..training.writer import CheckpointWriter
 from .base import Command
 
 # The Trainer's settings that decide what is learnt.
-SCHEDULE = ("max_epochs", "max_steps", "max_time", "limit_train_batches", "accumulate_grad_batches", "gradient_clip_val")
+SCHEDULE = (
+    "max_epochs",
+    "max_steps",
+    "max_time",
+    "limit_train_batches",
+    "accumulate_grad_batches",
+    "gradient_clip_val",
+)
 
 
 class FitCLI(Command):
@@ -40,22 +49,23 @@ class FitCLI(Command):
             kwargs["callbacks"] = [TQDMProgressBar(refresh_rate=10)]
         return super().instantiate_trainer(**kwargs)
 
-    def work(self) -> Path:
-        options, data = self.options, self.datamodule
-        path = Path(options.out or f"checkpoints/{data.name}/{self.model.arch}.ckpt").expanduser()
+    def work(self, parent: Path | None) -> Path:
+        options, data, arch = self.options, self.datamodule, self.model.arch
         if options.seed_everything is not False:
             seed_everything(options.seed_everything, verbose=False)
         self.model.build_for(data)
-        writer = CheckpointWriter(
-            path,
-            self.model,
-            data,
-            schedule={"seed": options.seed_everything, **{key: options.trainer[key] for key in SCHEDULE}},
-            config=self.config_yaml(out=str(path)),
-            half=options.half,
-            wandb=options.wandb,
-            group=options.wandb_group,
-        )
+        # Everything that decides the weights, as it reads back from JSON.
+        settings = {"model": self.model.settings(), "data_sha256": data.to_learn.sha256, "batch_size": data.batch_size}
+        settings |= {
+            "seed": options.seed_everything,
+            "half": options.half,
+            **{key: options.trainer[key] for key in SCHEDULE},
+        }
+        settings = json.loads(json.dumps(settings, default=str))
+        default = parent / f"{arch}-{digest(settings)[:10]}.ckpt" if parent else f"checkpoints/{data.name}/{arch}.ckpt"
+        path = Path(options.out or default).expanduser()
+        config = self.config_yaml(out=str(path))
+        writer = CheckpointWriter(path, self.model, data, settings, config, options.wandb, options.wandb_group)
         if writer.already_trained():
             print(f"{path} is already trained with these settings.")
             return path

@@ -39,13 +39,12 @@ class PredictCLI(Command):
             trainer.callbacks = [*others, StepProgress(self.model, self.datamodule)]  # type: ignore[attr-defined]
         return trainer
 
-    def work(self, parent: Path = Path("runs")) -> Path:
-        """Without `--out`, the run's folder goes under `parent` and is named by its settings."""
+    def work(self, parent: Path | None) -> Path:
         options, module = self.options, self.model
         # Before any other process starts, so that a mistake is reported once and a download happens once.
         module.prepare(self.datamodule, self.trainer.strategy.root_device)
         name = re.sub(r"[^\w-]+", "_", module.plan.name) + "-" + digest([module.settings, options.save_images])[:10]
-        out = Path(options.out).expanduser() if options.out else parent / name
+        out = Path(options.out).expanduser() if options.out else (parent or Path("runs")) / name
         writer = RunWriter(
             out,
             module,
@@ -56,6 +55,8 @@ class PredictCLI(Command):
             group=options.wandb_group,
         )
         writer.folder.check(writer.settings)
+        if writer.folder.finished and self.trainer.world_size == 1 and not writer.folder.chunks.exists():
+            return out
         self.trainer.callbacks.append(writer)  # type: ignore[attr-defined]
         self.trainer.predict(module, datamodule=self.datamodule, return_predictions=False)
         if self.trainer.is_global_zero and not writer.folder.finished:

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from ..errors import InputError, unknown
 
 
-def to_indices(values: list[int] | list[str], own_names: list[str] | None, names: list[str] | None, count: int) -> list[int]:
+def to_indices(
+    values: list[int] | list[str], own_names: list[str] | None, names: list[str] | None, count: int
+) -> list[int]:
     """Indices among a model's `count` classes.
 
     Names are looked up in the model's `names`. If it has none, the data must name exactly `count` classes, and they

@@ -12,7 +12,8 @@ from .imageset import ImageSet, decode
 from .tables import parse_classes, read_table
 
 # HEIC is listed though Pillow cannot read it, so that such a photograph is refused by name and not passed over.
-SUFFIXES = frozenset(".png .jpg .jpeg .jpe .jfif .bmp .gif .tif .tiff .webp .avif .ppm .pgm .pbm .heic .heif".split())
+SUFFIXES = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".heic"}
+SUFFIXES |= {".heif", ".ppm", ".pgm", ".pbm"}
 CLUTTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "icon\r"})
 
 

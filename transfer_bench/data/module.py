@@ -46,8 +46,8 @@ class ImageData(LightningDataModule):
     Args:
         source: `mnist`, `cifar10`, `mnist-sample`, or a path: IDX files, Parquet shards, a folder per class, images
             with a CSV, or bare images.
-        batch_size: In `fit`, images per step, over all processes. In `predict`, the chunk: the unit that is seeded, shared
-            between processes and resumed.
+        batch_size: In `fit`, images per step, over all processes. In `predict`, the chunk: the unit that is
+            seeded, shared between processes and resumed.
         limit: Use only this many images of the split (in `fit`, of the training split).
         offset: Skip this many images first.
         split: The split that `predict` reads.

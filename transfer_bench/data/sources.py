@@ -85,7 +85,9 @@ def _read_files(root: Path, found: list[Path], split: Published, first_label: in
     images = folders.image_files(root, found)
     tables = [file for file in found if file.suffix.lower() in (".csv", ".tsv")]
     if len(tables) > 1:
-        raise InputError(f"{root} has several label files ({tables[0].name}, {tables[1].name}): name one as the source.")
+        raise InputError(
+            f"{root} has several label files ({tables[0].name}, {tables[1].name}): name one as the source."
+        )
     if tables:
         if outside := [image for image in images if tables[0].parent not in image.parents]:
             raise InputError(f"{outside[0]} is outside the folder of {tables[0]}: move the label file up to {root}.")

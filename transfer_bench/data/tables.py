@@ -31,7 +31,7 @@ def read_table(path: Path, first_label: int | None = None) -> LabelTable:
         raise InputError(f"{path} has a header but no rows.")
 
     def cells(role: str) -> list[str]:
-        header, position = columns[role]
+        position = columns[role][1]
         for line, row in rows:
             if position >= len(row) or not row[position].strip():
                 raise InputError(f"{path}, line {line}: the {role} is missing.")

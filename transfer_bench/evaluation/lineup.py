@@ -1,6 +1,7 @@
 """The models of one run, loaded, checked against the data and each other, and put on the device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,12 +9,13 @@ from scipy.stats import binom
 from torch import Tensor
 
 from ..attacks.api import shared_class_count
-from ..data.imageset import ImageSet
+from ..data.module import Scanned
 from ..errors import InputError
 from ..models.classifier import Classifier, InputSize
-from ..models.loading import ModelSpec, load_model
-from ..models.surrogate import Surrogate, checked_logits
+from ..models.loading import ModelSpec
+from ..models.surrogate import checked_logits
 from ..models.tuning import Precision
+from .store import Store
 
 SCORING_PIXELS = {"cpu": 200_000, "cuda": 6_000_000}
 """How many pixels go through a victim at once."""
@@ -25,8 +27,14 @@ def logits_of(model: Classifier, images: Tensor) -> Tensor:
     height, width = model.input_size or images.shape[2:]
     size = max(1, SCORING_PIXELS.get(images.device.type, SCORING_PIXELS["cpu"]) // (height * width))
     cudnn = torch.backends.cudnn
-    with cudnn.flags(enabled=cudnn.enabled, benchmark=cudnn.benchmark, deterministic=cudnn.deterministic, allow_tf32=False):
+    with cudnn.flags(
+        enabled=cudnn.enabled, benchmark=cudnn.benchmark, deterministic=cudnn.deterministic, allow_tf32=False
+    ):
         return torch.cat([checked_logits(model, piece) for piece in images.contiguous().split(size)])
+
+
+def _pixels(data: Scanned, rows: range, device: torch.device) -> Tensor:
+    return data.images.stack(rows).to(device) / 255
 
 
 class Lineup:
@@ -40,21 +48,21 @@ class Lineup:
         input_size: InputSize,
         precision: Precision,
         example: Tensor,
+        store: Store,
     ) -> None:
-        self.models: dict[str, Classifier] = {}
-        for spec in (*surrogates, *helpers, *victims):
-            if spec.label not in self.models:
-                model = load_model(spec.model_dump(), input_size=spec.input_size or input_size)
-                self.models[spec.label] = model.to(example.device, torch.float32).requires_grad_(False)
+        self.store = store
+        self.models = {
+            spec.label: store.model(spec, input_size, example.device) for spec in (*surrogates, *helpers, *victims)
+        }
         self.sources, self.helper_sources, self.victims = (
             [self.models[spec.label] for spec in role] for role in (surrogates, helpers, victims)
         )
-        self.sha256 = {name: model.weights_sha256() for name, model in self.models.items()}
+        self.sha256 = {name: store.sha256[model] for name, model in self.models.items()}
         self.touched = {self.sha256[model.name] for model in self.sources + self.helper_sources}
         self.classes = shared_class_count({name: logits_of(m, example).shape[1] for name, m in self.models.items()})
         self.class_names = self._shared_class_names()
-        self.surrogates = [Surrogate(model, example, precision) for model in self.sources]
-        self.helpers = [Surrogate(model, example, precision) for model in self.helper_sources]
+        self.surrogates = [store.surrogate(model, example, precision) for model in self.sources]
+        self.helpers = [store.surrogate(model, example, precision) for model in self.helper_sources]
 
     def _shared_class_names(self) -> list[str] | None:
         named = [model for model in self.models.values() if model.class_names]
@@ -66,14 +74,20 @@ class Lineup:
                 raise InputError(f"{model.name} and {named[0].name} have the same classes in different orders.")
         return named[0].class_names if named else None
 
-    def check_accuracy(self, images: ImageSet, labels: Tensor, device: torch.device) -> None:
+    def clean_predictions(
+        self, model: Classifier, data: Scanned, rows: range, images: Callable[[], Tensor]
+    ) -> list[int]:
+        return self.store.predictions(model, (data.sha256, rows), lambda: logits_of(model, images()).argmax(1))
+
+    def check_accuracy(self, data: Scanned, labels: Tensor, device: torch.device) -> None:
         """Stop if a model is near chance on clean images, since any attack would then seem to succeed."""
         chance = 1 / self.classes
         for model in self.models.values():
             right, seen = 0, 0
-            for rows in torch.arange(min(64, len(images))).split(8):
-                guesses = logits_of(model, images.stack(rows.tolist()).to(device) / 255).argmax(1).cpu()
-                right, seen = right + int((guesses == labels[rows]).sum()), seen + len(rows)
+            for start in range(0, min(64, len(labels)), 8):
+                rows = range(len(labels))[start : start + 8]
+                guesses = self.clean_predictions(model, data, rows, partial(_pixels, data, rows, device))
+                right, seen = right + int((torch.tensor(guesses) == labels[start : start + 8]).sum()), rows.stop
                 if binom.sf(right - 1, seen, chance) < 1e-4:  # plainly better than guessing
                     break
             else:

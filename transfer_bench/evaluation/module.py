@@ -17,9 +17,12 @@ from ..data.module import Chunk, ImageData
 from ..errors import InputError
 from ..files import digest
 from ..models.loading import ModelSpec
+from ..models.surrogate import Surrogate
 from ..models.tuning import parse_precision
-from ..runs import RECORD
+from ..runs import PROBE, RECORD
 from .lineup import Lineup, logits_of
+from .probes import Probe, measure
+from .store import Store
 from .targets import Classes, check_rule
 
 Model = dict[str, Any] | str
@@ -32,6 +35,7 @@ class Outcome:
     records: pa.Table
     images: Tensor
     seconds: list[float]
+    probes: pa.Table | None
 
 
 class TransferEvaluation(LightningModule):
@@ -55,6 +59,7 @@ class TransferEvaluation(LightningModule):
         rounding: Score 8-bit images. Turn it off for a paper's float protocol.
         input_size: Resize inside every model to this side. `auto` resizes only inside those that need one size.
         check_accuracy: Stop if a model's clean accuracy is near chance.
+        probes: Also store the `gradient`'s norm, the victims' deep `features`, or their Grad-CAM `maps`.
         seed: Decides every random draw.
     """
 
@@ -75,6 +80,7 @@ class TransferEvaluation(LightningModule):
         rounding: bool = True,
         input_size: int | Literal["auto", "any"] = "auto",
         check_accuracy: bool = True,
+        probes: list[Probe] | None = None,
         seed: int = 0,
     ) -> None:
         super().__init__()
@@ -93,30 +99,34 @@ class TransferEvaluation(LightningModule):
         )
         check_rule(targets, targeted)
         self.target_rule, self.surrogate_precision = targets if targeted else None, parse_precision(precision)
-        self.options, self.input_size, self.check_accuracy, self.seed = options or {}, input_size, check_accuracy, seed
+        self.input_size, self.check_accuracy, self.seed = input_size, check_accuracy, seed
+        self.probes, self.store = sorted(set(probes or ())), Store()
         self.on_step: Callable[[int], object] | None = None
         """Called with the chunk's image count after each step."""
 
     def prepare(self, data: ImageData, device: torch.device) -> None:
         """Read the data, load the models, and check them against each other."""
-        scanned = data.to_attack
+        scanned = self.scanned = data.to_attack
         if (len(scanned.images) - 1) % data.batch_size + 1 < self.plan.min_images:
             raise InputError(f"{self.plan.name} mixes images, so no chunk may hold just one. Change data.batch_size.")
         with own_autograd(device):
             example = scanned.images.stack([0]).to(device) / 255
             # The models stay out of the module tree, where the Trainer's precision would be applied to victims.
-            self.lineup = Lineup(*self.roles, self.input_size, self.surrogate_precision, example)
+            self.lineup = Lineup(*self.roles, self.input_size, self.surrogate_precision, example, self.store)
+            self.plan.check_models(self.lineup.surrogates + self.lineup.helpers, example)
+            watched = self.lineup.victims if {"features", "maps"} & set(self.probes) else []
+            self.watched = [Surrogate(victim, example, "32") for victim in watched]
             self.classes = Classes(scanned.images, self.lineup, self.target_rule, data.first_label, self.seed)
             if self.check_accuracy and self.classes.labels is not None:
-                self.lineup.check_accuracy(scanned.images, self.classes.labels, device)
+                self.lineup.check_accuracy(scanned, self.classes.labels, device)
         fixed = self.classes.targets
         self.settings = {
             **self.plan.describe(),
-            "options": self.options,
             **self.lineup.describe(),
             "data": {"sha256": scanned.sha256, "images": len(scanned.images), "shape": scanned.shape},
             "targets": self.classes.rule if fixed is None else f"file {digest(fixed.tolist())[:12]}",
             "batch_size": data.batch_size,
+            "probes": self.probes,
             "seed": self.seed,
         }
         """Everything that decides the records."""
@@ -132,8 +142,11 @@ class TransferEvaluation(LightningModule):
     def _attack(self, chunk: Chunk) -> Outcome:
         plan, lineup, threat = self.plan, self.lineup, self.plan.threat
         images = chunk.pixels / 255
-        clean = {model.name: logits_of(model, images) for model in dict.fromkeys(lineup.sources + lineup.victims)}
-        surrogate_logits = torch.stack([clean[model.name] for model in lineup.sources]).mean(0)
+        rows = range(chunk.start, chunk.start + len(images))
+        clean = {
+            model.name: lineup.clean_predictions(model, self.scanned, rows, lambda: images) for model in lineup.victims
+        }
+        surrogate_logits = torch.stack([logits_of(model, images) for model in lineup.sources]).mean(0)
         labels, targets = self.classes.of(chunk.start, chunk.ids, surrogate_logits)
         shared = {
             "image_id": chunk.ids,
@@ -149,10 +162,11 @@ class TransferEvaluation(LightningModule):
             "rounded": threat.rounding,
             "seed": self.seed,
         }
-        touched = lineup.surrogates + lineup.helpers
+        touched = set(lineup.surrogates + lineup.helpers)
         for model in touched:
             model.passes = 0
         job = plan.job(images, labels, targets, lineup.surrogates, lineup.helpers, self.seed, chunk.index)
+        probed = list(measure(self.probes, self.watched, chunk, job, images, 0))
         tables, seconds, started = [], [0.0], time.perf_counter()
         for step, delta in plan.perturbations(job):
             if step in plan.scored_steps:
@@ -161,12 +175,14 @@ class TransferEvaluation(LightningModule):
                 passes = sum(model.passes for model in touched) / len(images)
                 at_step = {"step": step, "passes": passes, "no_gradient": job.no_gradient}
                 tables += self._score(images, adversarial, clean, shared | at_step)
+                probed += measure(self.probes, self.watched, chunk, job, adversarial, step)
                 started = time.perf_counter()
             if self.on_step:
                 self.on_step(len(images))
-        return Outcome(pa.concat_tables(tables), adversarial, seconds[1:])
+        probes = pa.Table.from_pylist(probed, PROBE) if self.probes else None
+        return Outcome(pa.concat_tables(tables), adversarial, seconds[1:], probes)
 
-    def _score(self, images: Tensor, adversarial: Tensor, clean: dict[str, Tensor], known: dict) -> list[pa.Table]:
+    def _score(self, images: Tensor, adversarial: Tensor, clean: dict[str, list[int]], known: dict) -> list[pa.Table]:
         change = adversarial.cpu().double() - images.cpu().double()
         if self.plan.threat.rounding:  # without float32's error, so that 8/255 is recorded as 8/255
             change = (change * 255).round() / 255
@@ -178,7 +194,7 @@ class TransferEvaluation(LightningModule):
                 "victim": victim.name,
                 "victim_sha256": sha256,
                 "white_box": sha256 in self.lineup.touched,
-                "clean_prediction": clean[victim.name].argmax(1),
+                "clean_prediction": clean[victim.name],
                 "prediction": logits_of(victim, adversarial).argmax(1),
             }
             columns = {key: _column(value, len(images)) for key, value in (known | sizes | verdict).items()}

@@ -52,7 +52,9 @@ class Classes:
             targets = self.targets[rows].to(logits.device)
             _refuse_own_label(ids, labels, targets)
         elif self.rule == "random":  # by id, so that every attack and chunk size aims an image at the same class
-            targets = (labels + labels.new_tensor([1 + derive(self.seed, "target", name) % (count - 1) for name in ids])) % count
+            targets = (
+                labels + labels.new_tensor([1 + derive(self.seed, "target", name) % (count - 1) for name in ids])
+            ) % count
         elif self.rule == "next":
             targets = (labels + 1) % count
         elif self.rule == "least-likely":

@@ -33,7 +33,9 @@ class RunWriter(Callback):
         group: str | None = None,
     ) -> None:
         if save_images and not module.plan.threat.rounding:
-            raise InputError("A PNG holds 8 bits, so save_images needs model.rounding: the files would not be what was scored.")
+            raise InputError(
+                "A PNG holds 8 bits, so save_images needs model.rounding: the files would not be what was scored."
+            )
         self.folder, self.module, self.data, self.config = RunFolder(out), module, data, config
         self.save_images, self.wandb, self.group = save_images, wandb, group
         self.lock: BaseFileLock | None = None
@@ -73,7 +75,7 @@ class RunWriter(Callback):
             for name, pixels in zip(batch.ids, (outputs.images * 255).round().byte().cpu(), strict=True):
                 with replacing(self.folder.path / "images" / f"{name}.png") as scratch:
                     to_pil_image(pixels).save(scratch, format="PNG")
-        self.folder.write_chunk(batch.index, outputs.records, outputs.seconds)
+        self.folder.write_chunk(batch.index, outputs.records, outputs.seconds, outputs.probes)
 
     def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         team.gather(None)

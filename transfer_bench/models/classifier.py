@@ -76,10 +76,13 @@ class Classifier(nn.Module):
     def layer_name(self, layer: int | str) -> str:
         """The path of stage 1 to 4, or of a layer given by its path."""
         if isinstance(layer, str):
-            names = [name for name, _ in self.module.named_modules() if name]
-            if layer not in names:
-                error = unknown(f"layer of {self.name}", layer, names)
-                raise InputError(f"{error} Its stages are: {', '.join(self.stages) or 'not declared'}.")
+            try:
+                self.module.get_submodule(layer)
+            except AttributeError:
+                error = unknown(
+                    f"layer of {self.name}", layer, [name for name, _ in self.module.named_modules() if name]
+                )
+                raise InputError(f"{error} Its stages are: {', '.join(self.stages) or 'not declared'}.") from None
             return layer
         if not self.stages:
             raise InputError(f"This attack reads the layers of {self.name}: name them with stages=[...].")

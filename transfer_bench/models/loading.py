@@ -24,7 +24,7 @@ class ModelSpec(BaseModel):
 
     model: str
     args: dict[str, Any] = {}
-    weights: Path | None = None
+    weights: str | None = None
     mean: float | list[float] | None = None
     std: float | list[float] | None = None
     input_size: InputSize | None = None
@@ -35,11 +35,14 @@ class ModelSpec(BaseModel):
     @classmethod
     def of(cls, model: ModelRef) -> "ModelSpec":
         with blaming(f"Bad model description {model}"):
-            return cls(**model) if isinstance(model, Mapping) else cls(model=os.fspath(model))
+            fields = model if isinstance(model, Mapping) else {"model": model}
+            if strange := [key for key in fields if key not in cls.model_fields]:
+                raise unknown("model setting", strange[0], cls.model_fields)
+            return cls(**{key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in fields.items()})
 
     @property
     def label(self) -> str:
-        return self.name or str(self.weights or self.model)
+        return self.name or self.weights or self.model
 
 
 @overload
@@ -53,26 +56,37 @@ def load_model(model: ModelRef | Sequence[ModelRef], **settings: Any) -> Classif
     """
     if isinstance(model, Sequence) and not isinstance(model, str):
         return Ensemble([load_model(member, **settings) for member in model]).eval()
-    spec = ModelSpec.of({**ModelSpec.of(model).model_dump(), **settings})
+    spec = ModelSpec.of(ModelSpec.of(model).model_dump() | settings)
+    return _classifier(spec, trained=True)
+
+
+def untrained(spec: ModelSpec) -> Classifier:
+    """The model's network, for timing it, with no download."""
+    return _classifier(spec, trained=False)
+
+
+def _classifier(spec: ModelSpec, *, trained: bool) -> Classifier:
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
-        module, found = _network(spec)
-        if spec.weights:
-            path = spec.weights.expanduser()
+        module, found = _network(spec, published=trained and not spec.weights)
+        if trained and spec.weights:
+            path = weights.locate(spec.weights)
             weights.load_into(module, weights.read(path), path)
         given = spec.model_dump(include={"mean", "std", "input_size", "stages", "class_names"}, exclude_none=True)
         return Classifier(module, name=spec.label, **found | given).eval()
 
 
-def _network(spec: ModelSpec) -> tuple[nn.Module, dict[str, Any]]:
-    """The network, and what its publisher says of its preprocessing and classes."""
+def _network(spec: ModelSpec, *, published: bool) -> tuple[nn.Module, dict[str, Any]]:
+    """The network, with its library's weights if `published`, and what is known of its preprocessing and classes."""
     library, _, name = spec.model.partition("/")
     if library == "timm":
-        return _from_timm(name, spec)
+        return _from_timm(name, spec, published)
     if library == "torchvision":
-        return _from_torchvision(name, spec)
+        return _from_torchvision(name, spec, published)
     if spec.weights:
         with blaming(f"Cannot build {spec.model}"):
             return import_object(spec.model)(**spec.args), {}
+    if spec.args:
+        raise InputError(f"{spec.model}: `args` build a class, which needs `weights` too.")
     path = Path(spec.model).expanduser()
     if not path.is_file():
         raise InputError(
@@ -83,20 +97,20 @@ def _network(spec: ModelSpec) -> tuple[nn.Module, dict[str, Any]]:
     return ours.module, {"mean": ours.mean, "std": ours.std, "class_names": ours.class_names}
 
 
-def _from_timm(name: str, spec: ModelSpec) -> tuple[nn.Module, dict[str, Any]]:
+def _from_timm(name: str, spec: ModelSpec, published: bool) -> tuple[nn.Module, dict[str, Any]]:
     import timm
 
     known = timm.list_pretrained()
     if not timm.is_model(name) or ("." in name and name not in known):
         raise unknown("timm model", name, known)
     with blaming(f"Cannot load timm/{name}"):
-        module: Any = timm.create_model(name, pretrained=spec.weights is None, **spec.args)
+        module: Any = timm.create_model(name, pretrained=published, **spec.args)
     config = module.pretrained_cfg
     names = _imagenet_names() if module.num_classes == 1000 else None
     return module, {"mean": config["mean"], "std": config["std"], "class_names": names}
 
 
-def _from_torchvision(reference: str, spec: ModelSpec) -> tuple[nn.Module, dict[str, Any]]:
+def _from_torchvision(reference: str, spec: ModelSpec, published: bool) -> tuple[nn.Module, dict[str, Any]]:
     from torchvision import models
 
     name, _, tag = reference.partition(":")
@@ -105,13 +119,13 @@ def _from_torchvision(reference: str, spec: ModelSpec) -> tuple[nn.Module, dict[
     choices = {choice.name: choice for choice in models.get_model_weights(name)}
     if tag not in choices and (tag or not spec.weights):  # DEFAULT is refused: it changes between releases
         raise InputError(f"Name the weights of torchvision/{name}, as in torchvision/{name}:{' or '.join(choices)}.")
-    published = choices.get(tag) or next(iter(choices.values()))
+    chosen = choices.get(tag) or next(iter(choices.values()))
     with blaming(f"Cannot load torchvision/{reference}"):
-        if not spec.weights:
+        if published:
             # Checked against the hash in the file's name, so that a bad download never reaches the cache.
-            published.get_state_dict(check_hash=True, weights_only=True)
-        module = models.get_model(name, weights=None if spec.weights else published, **spec.args)
-    preset = published.transforms()
+            chosen.get_state_dict(check_hash=True, weights_only=True)
+        module = models.get_model(name, weights=chosen if published else None, **spec.args)
+    preset = chosen.transforms()
     names = _imagenet_names() if spec.args.get("num_classes", 1000) == 1000 else None
     return module, {"mean": preset.mean, "std": preset.std, "class_names": names}
 

@@ -1,4 +1,6 @@
-"""Finding the four stages of a network from torchvision, timm or this package."""
+"""Finding the four stages of a network from itertools import pairwise
+
+from torchvision, timm or this package."""
 
 from torch import nn
 
@@ -42,7 +44,7 @@ def channels_come_last(module: nn.Module) -> bool:
 def _before_each_shrink(prefix: str, trunk: nn.Module) -> list[str]:
     """The last child at each resolution."""
     children = list(trunk.named_children())
-    ends = [name for (name, _), (_, after) in zip(children, children[1:], strict=False) if _shrinks(after)]
+    ends = [name for (name, _), (_, after) in pairwise(children) if _shrinks(after)]
     if children and not isinstance(children[-1][1], nn.MaxPool2d):
         ends.append(children[-1][0])
     return [f"{prefix}.{name}" for name in ends]

@@ -1,7 +1,7 @@
 """A classifier as attacks see it: tuned, frozen, and counting its passes."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
@@ -59,17 +59,20 @@ class Surrogate:
             message = "returns probabilities, so their logarithms are attacked. Remove its softmax for exact logits."
             warnings.warn(f"{self.name} {message}", stacklevel=2)
         self._tuned = tune(plain, example, logits, precision)
-        self.classifier = self._tuned.classifier
+        self.classifier, self._folds = self._tuned.classifier, len(self._tuned.folded)
         self.precision = "bf16" if self._tuned.dtype == torch.bfloat16 else "32"
 
     def _measure(self, plain: Classifier, example: Tensor) -> Tensor:
         """Run the example once, noting how large the activations and the stages' maps are."""
         sizes, sides = [example.numel()], {}
         self._mixes_images = False
+        self.layers_run: list[str] = []
 
         def note(name: str, layer: nn.Module, inputs: Any, output: Any) -> None:
             if isinstance(layer, nn.Conv2d | nn.Linear):
                 sizes.append(output.numel())
+            if name and isinstance(output, Tensor) and name not in self.layers_run:
+                self.layers_run.append(name)
             if name in plain.stages and isinstance(output, Tensor):
                 sides[name] = min(plain.as_map(output).shape[2:])
 
@@ -79,9 +82,16 @@ class Surrogate:
                 self._mixes_images |= isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.running_var is None
             logits = checked_logits(plain, example.expand(1 + self._mixes_images, -1, -1, -1))[:1]
         self._pixels, self._largest, self._total = example[0, 0].numel(), max(sizes), sum(sizes)
-        self.cam_stage = max((index for index, name in enumerate(plain.stages, 1) if sides.get(name, 0) >= 4), default=1)
+        self.cam_stage = max(
+            (index for index, name in enumerate(plain.stages, 1) if sides.get(name, 0) >= 4), default=1
+        )
         """The deepest stage whose map is at least 4x4: Grad-CAM's default layer."""
         return logits
+
+    @property
+    def unfolded(self) -> bool:
+        """Whether an attack has had a folded layer restored."""
+        return len(self._tuned.folded) < self._folds
 
     def __call__(self, images: Tensor) -> Tensor:
         self.passes += len(images)
@@ -118,13 +128,20 @@ class Surrogate:
         """Pass a layer's output through `change`. Use the result in a `with` block, which undoes it."""
         return self.layer(layer).register_forward_hook(lambda module, inputs, output: change(output))
 
-    def trace(self, images: Tensor, layers: Iterable[str] = ()) -> Trace:
+    def rewrite_input(self, layer: str, change: Callable[[Tensor], Tensor]) -> RemovableHandle:
+        """The same for a layer's input, which folding does not alter."""
+        target = self.classifier.module.get_submodule(layer)
+        return target.register_forward_pre_hook(lambda module, inputs: (change(inputs[0]), *inputs[1:]))
+
+    def trace(self, images: Tensor, layers: Sequence[str] = ()) -> Trace:
         features: dict[str, Tensor] = {}
 
         def keep(name: str, output: Tensor) -> Tensor:
             features[name] = output
             return output.clone()  # the next layer may work in place
 
+        for name in layers:  # all before any hook, as unfolding replaces layers
+            self._tuned.unfold(name)
         with ExitStack() as hooks:
             for name in dict.fromkeys(layers):
                 hooks.enter_context(self.rewrite(name, partial(keep, name)))

@@ -6,12 +6,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.stats.proportion import proportion_confint
 
-CELL = ["setting", "method", "source", "step"]
-
-DEFINITIONS = {
-    "all": "over all images",
-    "clean_correct": "over images that the victim got right when clean",
-}
+from .layout import Measure
 
 
 def rate(records: pd.DataFrame, hits: pd.Series, counted: pd.Series, by: Sequence[str]) -> pd.DataFrame:
@@ -32,9 +27,22 @@ def rate(records: pd.DataFrame, hits: pd.Series, counted: pd.Series, by: Sequenc
     return sums[["k", "n"]].astype(int).assign(rate=share, low=low, high=high)
 
 
-def success(records: pd.DataFrame, definition: str, by: Sequence[str]) -> pd.DataFrame:
+def counted(records: pd.DataFrame, measure: Measure) -> pd.Series:
+    """The records that a measure counts: all, those whose victim is right when clean, or whose surrogate is too."""
     correct = records["clean_prediction"] == records["label"]
-    return rate(records, records["success"], correct | (definition == "all"), by)
+    if measure == "both_correct":
+        return correct & (records["surrogate_prediction"] == records["label"])
+    return correct | (measure == "all")
+
+
+def success(records: pd.DataFrame, measure: Measure, by: Sequence[str]) -> pd.DataFrame:
+    return rate(records, records["success"], counted(records, measure), by)
+
+
+def shown(records: pd.DataFrame, measure: Measure, by: Sequence[str]) -> pd.DataFrame:
+    """What a measure's table holds: success, except that the sensitive-features paper's measure is accuracy."""
+    hits = records["prediction"] == records["label"] if measure == "both_correct" else records["success"]
+    return rate(records, hits, counted(records, measure), by)
 
 
 def clean_accuracy(records: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
@@ -45,7 +53,7 @@ def clean_accuracy(records: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
 
 def summarise(records: pd.DataFrame) -> pd.DataFrame:
     """One row for each attack, surrogate, step and victim. Rates are percentages to one decimal."""
-    by = [*CELL, "model"]
+    by = ["setting", "method", "source", "step", "model"]
     summary = records.groupby(by, sort=False).agg(
         attack=("attack", "first"),
         surrogate=("surrogate", "first"),
@@ -53,7 +61,7 @@ def summarise(records: pd.DataFrame) -> pd.DataFrame:
         victim_sha256=("victim_sha256", "first"),
         white_box=("white_box", "max"),
     )
-    measures = {f"success_{name}": success(records, name, by) for name in DEFINITIONS}
+    measures = {f"success_{name}": success(records, name, by) for name in ("all", "clean_correct")}
     for name, counts in (measures | {"clean_accuracy": clean_accuracy(records, by)}).items():
         percent = (100 * counts[["rate", "low", "high"]]).round(1)
         columns = percent.join(counts[["k", "n"]]).add_prefix(f"{name}_").rename(columns={f"{name}_rate": name})

@@ -12,19 +12,24 @@ import pandas as pd
 from ..errors import InputError, blaming
 from ..files import digest
 from ..runs import RunFolder
+from .layout import StudyIndex
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
+def as_paths(paths: Paths) -> list[Path]:
+    return [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
 def find_runs(paths: Paths) -> list[RunFolder]:
-    """The finished runs at or below `paths`."""
-    roots = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    """The finished runs at or below `paths`. A study's folder stands for the runs that it lists."""
     found: dict[Path, RunFolder] = {}
-    for root in roots:
-        if not (manifests := sorted(root.rglob("run.json"))):
+    for root in as_paths(paths):
+        listed = [Path(os.path.normpath(root / cell.run)) for cell in StudyIndex.read(root).cells]
+        if not (folders := listed or [manifest.parent for manifest in sorted(root.rglob("run.json"))]):
             raise InputError(f"There is no run in {root}.")
-        for manifest in manifests:
-            found.setdefault(manifest.resolve(), RunFolder(manifest.parent))
+        for folder in folders:
+            found.setdefault(folder.resolve(), RunFolder(folder))
     finished = [run for run in found.values() if run.finished]
     unfinished = ", ".join(str(run.path) for run in found.values() if run not in finished)
     if not finished:
@@ -44,25 +49,40 @@ def load_results(paths: Paths) -> pd.DataFrame:
     return read_runs(find_runs(paths))
 
 
-def read_runs(runs: Sequence[RunFolder]) -> pd.DataFrame:
+def read_runs(runs: Sequence[RunFolder], names: Sequence[str | None] | None = None) -> pd.DataFrame:
+    """`names` replace the labels of the runs' attacks."""
     manifests = [run.manifest() for run in runs]
     settings = [manifest["settings"] for manifest in manifests]
     models = _model_labels(settings)
     conditions = _distinct([_setting_label(manifest) for manifest in manifests], [_condition(s) for s in settings])
-    methods = _method_labels(settings, conditions, models)
+    methods = _method_labels(settings, conditions, models, names or [None] * len(runs))
     frames = []
-    for run, own, names, condition, method in zip(runs, settings, models, conditions, methods, strict=True):
+    for run, own, labels, condition, method in zip(runs, settings, models, conditions, methods, strict=True):
         with blaming(f"Cannot read {run.records}"):
             frame = pd.read_parquet(run.records).astype({"target": "Int64"})
-        source = " + ".join(names[name] for name in own["surrogates"])
+        source = " + ".join(labels[name] for name in own["surrogates"])
         frames.append(
-            frame.assign(run=str(run.path), setting=condition, method=method, source=source, model=frame["victim"].map(names))
+            frame.assign(
+                run=str(run.path), setting=condition, method=method, source=source, model=frame["victim"].map(labels)
+            )
         )
     records = pd.concat(frames, ignore_index=True)
     # A copied folder, or a rerun with more victims, must not count an image twice.
-    records = records.drop_duplicates(["setting", "method", "source", "model", "step", "seed", "image_id"], ignore_index=True)
+    records = records.drop_duplicates(
+        ["setting", "method", "source", "model", "step", "seed", "image_id"], ignore_index=True
+    )
     hit = records["prediction"].eq(records["target"]).fillna(False).astype(bool)
     return records.assign(success=hit.where(records["targeted"], records["prediction"] != records["label"]))
+
+
+def read_probes(records: pd.DataFrame) -> pd.DataFrame | None:
+    """The probes of the runs in `records`, under the same labels, or None if no run took any."""
+    frames = []
+    for (run, setting, method, source), own in records.groupby(["run", "setting", "method", "source"], sort=False):
+        if (path := RunFolder(Path(run)).probes).exists():
+            frame = pd.read_parquet(path).assign(run=run, setting=setting, method=method, source=source)
+            frames.append(frame.replace({"model": dict(zip(own["victim"], own["model"], strict=True))}))
+    return pd.concat(frames, ignore_index=True) if frames else None
 
 
 def _condition(settings: Mapping[str, Any]) -> Any:
@@ -91,7 +111,9 @@ def _model_labels(settings: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]
     uses = [(index, name, model) for index, own in enumerate(settings) for name, model in own["models"].items()]
     identities = [{key: value for key, value in model.items() if key != "stages"} for *_, model in uses]
     short = [name.removeprefix("timm/") if not name.endswith(".ckpt") else PurePath(name).stem for _, name, _ in uses]
-    meanings = Counter(label for label, _ in {(label, digest(key)) for label, key in zip(short, identities, strict=True)})
+    meanings = Counter(
+        label for label, _ in {(label, digest(key)) for label, key in zip(short, identities, strict=True)}
+    )
     names = [name if meanings[label] > 1 else label for label, (_, name, _) in zip(short, uses, strict=True)]
     labels: list[dict[str, str]] = [{} for _ in settings]
     for (index, name, _), label in zip(uses, _distinct(names, identities), strict=True):
@@ -99,7 +121,12 @@ def _model_labels(settings: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]
     return labels
 
 
-def _method_labels(settings: Sequence[Mapping[str, Any]], conditions: list[str], models: list[dict[str, str]]) -> list[str]:
+def _method_labels(
+    settings: Sequence[Mapping[str, Any]],
+    conditions: list[str],
+    models: list[dict[str, str]],
+    given: Sequence[str | None],
+) -> list[str]:
     """An attack's name and options, and any further setting in which its namesakes differ."""
     extras = [
         {
@@ -110,15 +137,16 @@ def _method_labels(settings: Sequence[Mapping[str, Any]], conditions: list[str],
         for own, names in zip(settings, models, strict=True)
     ]
     families = [
-        digest([condition, own["attack"], own["options"], own["surrogates"]])
-        for own, condition in zip(settings, conditions, strict=True)
+        digest([condition, name or [own["attack"], own["options"]], own["surrogates"]])
+        for own, condition, name in zip(settings, conditions, given, strict=True)
     ]
     labels = []
-    for own, extra, family in zip(settings, extras, families, strict=True):
+    for own, extra, family, name in zip(settings, extras, families, given, strict=True):
         kin = [other for other, same in zip(extras, families, strict=True) if same == family]
-        shown = own["options"] | {key: value for key, value in extra.items() if any(o[key] != value for o in kin)}
+        varying = {key: value for key, value in extra.items() if any(other[key] != value for other in kin)}
+        shown = varying if name else own["options"] | varying
         details = ", ".join(f"{key}={value}" for key, value in shown.items() if value != "")
-        labels.append(f"{own['attack']} ({details})" if details else own["attack"])
+        labels.append((name or own["attack"]) + (f" ({details})" if details else ""))
     return _distinct(labels, [own["recipe"] for own in settings])
 
 

@@ -1,7 +1,8 @@
 """Transfer tables: attacks and surrogates down the side, victims across."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +13,15 @@ from rich.text import Text
 
 from ..files import replacing
 from . import rates
+from .layout import Layout
+from .published import read_published
+
+ALL, POOLED = "(all)", "(transfer)"
+HEADINGS = {
+    "all": "Attack success (%) over all images",
+    "clean_correct": "Attack success (%) over images that the victim got right when clean",
+    "both_correct": "Accuracy (%) over images that both surrogate and victim got right when clean",
+}
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,7 @@ class Cell:
     low: float
     high: float
     white_box: bool = False
+    published: float | None = None
 
     @property
     def percent(self) -> str:
@@ -38,6 +49,7 @@ class Row:
     source: str
     step: int
     passes: float
+    l2: float
     cells: list[Cell | None]
     transfer: Cell | None
     """Pooled over the victims that the attack never touched."""
@@ -45,39 +57,51 @@ class Row:
 
 @dataclass(frozen=True)
 class TransferTable:
-    """The runs of one setting, with their rows under each definition of success."""
+    """The runs of one setting, with their rows under each measure's heading."""
 
     setting: str
     victims: list[str]
-    clean: list[Cell]
+    clean: list[Cell | None]
     rows: dict[str, list[Row]]
     notes: list[str]
 
 
-def transfer_tables(records: pd.DataFrame) -> list[TransferTable]:
-    return [_table(str(setting), group) for setting, group in records.groupby("setting", sort=False)]
+def transfer_tables(
+    records: pd.DataFrame, layout: Layout | None = None, gaps: Sequence[str] = ()
+) -> list[TransferTable]:
+    """`gaps` are victims that could not be had. They get empty columns."""
+    groups = records.groupby("setting", sort=False)
+    return [_table(str(setting), group, layout or Layout(), gaps) for setting, group in groups]
 
 
-def _table(setting: str, records: pd.DataFrame) -> TransferTable:
+def _table(setting: str, records: pd.DataFrame, layout: Layout, gaps: Sequence[str]) -> TransferTable:
     side = ["method", "source", "step"]
-    victims = list(records["model"].unique())
+    victims = [*records["model"].unique(), *gaps]
     white_box = records.groupby([*side, "model"], sort=False)["white_box"].max()
-    passes = records.groupby(side, sort=False)["passes"].mean()
+    means = records.groupby(side, sort=False)[["passes", "l2"]].mean().to_dict("index")
+    black_box = records[~records["white_box"]]
+    # An attack with several surrogates gets one more row, which pools them.
+    several = black_box[black_box.groupby(["method", "step"])["source"].transform("nunique") > 1].assign(source=ALL)
+    means |= several.groupby(side, sort=False)[["passes", "l2"]].mean().to_dict("index")
+    published, levels = read_published(layout.published), round(255 * records["budget"].iloc[0])
     rows = {}
-    for definition in rates.DEFINITIONS:
-        each = _cells(rates.success(records, definition, [*side, "model"]).join(white_box))
-        pooled = _cells(rates.success(records[~records["white_box"]], definition, side))
-        rows[definition] = [
-            Row(*key, cost, [each.get((*key, victim)) for victim in victims], pooled.get(key))  # type: ignore[call-arg]
-            for key, cost in passes.items()
+    for measure in layout.measures:
+        cells = _cells(rates.shown(records, measure, [*side, "model"]).join(white_box))
+        cells |= _cells(rates.shown(pd.concat([black_box, several]).assign(model=POOLED), measure, [*side, "model"]))
+        if measure == "all":
+            cells = {key: replace(cell, published=published.get((*key, levels))) for key, cell in cells.items()}
+        rows[HEADINGS[measure]] = [
+            Row(*key, **mean, cells=[cells.get((*key, name)) for name in victims], transfer=cells.get((*key, POOLED)))  # type: ignore[misc]
+            for key, mean in means.items()
         ]
     stuck = records[records["no_gradient"]].groupby(side, sort=False)["image_id"].nunique()
     notes = [
         f"{method} on {source} had no gradient for {count} image(s) up to step {step}. That is not robustness."
         for (method, source, step), count in stuck.items()
     ]
+    notes += [f"{name} could not be had, so its column is empty." for name in gaps]
     clean = _cells(rates.clean_accuracy(records, ["model"]))
-    return TransferTable(setting, victims, [clean[victim] for victim in victims], rows, notes)
+    return TransferTable(setting, victims, [clean.get(victim) for victim in victims], rows, notes)
 
 
 def _cells(counts: pd.DataFrame) -> dict:
@@ -86,20 +110,23 @@ def _cells(counts: pd.DataFrame) -> dict:
 
 def print_tables(tables: list[TransferTable]) -> None:
     def shown(cell: Cell | None) -> Text:
-        return Text(f"{cell.percent}{'*' * cell.white_box} ({cell.k}/{cell.n})" if cell else "")
+        if cell is None:
+            return Text("")
+        paper = "" if cell.published is None else f" [paper {cell.published}]"
+        return Text(f"{cell.percent}{'*' * cell.white_box} ({cell.k}/{cell.n}){paper}")
 
     console = Console(width=1000, highlight=False, markup=False, emoji=False)  # never cut a figure to fit the window
     for table in tables:
         console.print(f"\n{table.setting}", style="bold")
-        for definition, rows in table.rows.items():
+        for index, (title, rows) in enumerate(table.rows.items()):
             grid = Table("Attack", "Surrogate", "Step", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
             for heading in (*table.victims, "Transfer"):
                 grid.add_column(Text(heading), justify="right")
             for row in rows:
                 grid.add_row(Text(row.method), Text(row.source), str(row.step), *map(shown, [*row.cells, row.transfer]))
-            if definition == "all":
+            if index == 0:
                 grid.add_row("clean accuracy", "", "", *map(shown, table.clean), style="dim")
-            console.print(f"\nAttack success (%) {rates.DEFINITIONS[definition]}", grid)
+            console.print(f"\n{title}", grid)
         console.print("\n* White-box: left out of Transfer.", *table.notes, sep="\n")
 
 

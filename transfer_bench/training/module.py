@@ -45,7 +45,12 @@ class ClassifierTraining(LightningModule):
     """
 
     def __init__(
-        self, arch: str = "resnet50", width: float = 1.0, learning_rate: float = 1e-3, shift: int = 2, flip: bool = False
+        self,
+        arch: str = "resnet50",
+        width: float = 1.0,
+        learning_rate: float = 1e-3,
+        shift: int = 2,
+        flip: bool = False,
     ) -> None:
         super().__init__()
         if arch not in ARCHITECTURES:

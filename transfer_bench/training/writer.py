@@ -25,21 +25,16 @@ class CheckpointWriter(Callback):
         path: Path,
         model: ClassifierTraining,
         data: ImageData,
-        *,
-        schedule: dict[str, Any],
+        settings: dict[str, Any],
         config: str,
-        half: bool,
         wandb: tracking.Mode,
         group: str | None,
     ) -> None:
-        self.path, self.model, self.data, self.config, self.half = path, model, data, config, half
-        self.wandb, self.group = wandb, group
+        self.path, self.model, self.data, self.settings, self.config = path, model, data, settings, config
+        self.wandb, self.group, self.half = wandb, group, settings["half"]
         self.folder = path.with_suffix(".fit")
         self.progress = self.folder / "last.ckpt"
         self.lock: BaseFileLock | None = None
-        # Everything that decides the weights, as it reads back from JSON.
-        settings = {"model": model.settings(), "data_sha256": data.to_learn.sha256, "batch_size": data.batch_size}
-        self.settings = json.loads(json.dumps(settings | schedule | {"half": half}, default=str))
 
     def already_trained(self) -> bool:
         """Whether `path` holds the result of these very settings. Any other file there is never overwritten."""
@@ -53,6 +48,8 @@ class CheckpointWriter(Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         team.leader_does(self._open)
+        if not all(team.gather((self.folder / "settings.json").exists())):
+            raise InputError(f"Some processes do not see {self.folder}. All nodes must share that folder.")
         if self.wandb != "disabled":
             logger = tracking.start(self.wandb, self.folder, self.path.stem, "fit", self.group, self.settings)
             trainer.loggers = [*trainer.loggers, logger]

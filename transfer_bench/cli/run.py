@@ -1,0 +1,162 @@
+"""`transfer-bench run`: check a whole study, train what it lacks, attack its grid and report."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+import yaml
+from lightning.pytorch.utilities import rank_zero_only
+
+from ..data.module import ImageData
+from ..errors import InputError, blaming
+from ..estimate import Estimator, in_words
+from ..evaluation.module import TransferEvaluation
+from ..evaluation.store import Store
+from ..files import digest, write_text
+from ..models.loading import ModelSpec
+from ..reporting.layout import StudyCell, StudyIndex
+from ..reporting.report import write_report
+from ..study import ROLES, Cell, Config, Study, merged, nested
+from .base import Command
+from .fit import FitCLI
+from .predict import PredictCLI
+
+C = TypeVar("C", bound=Command)
+say = rank_zero_only(print)
+
+
+def run_study(name: str, out: Path, flags: Sequence[str], *, scale: str, dry_run: bool, skip_missing: bool) -> None:
+    title = Path(name).stem + ("" if scale == "full" else f"-{scale}")
+    runner = Runner(Study.load(name, scale), merged({"wandb_group": title}, _overrides(flags)))
+    if dry_run:
+        runner.describe()
+        return
+    runner.check_models(skip_missing)
+    runner.train(out / "checkpoints")
+    folder = out / title
+    cells = [
+        StudyCell(
+            run=Path(os.path.relpath(run, folder)).as_posix(),
+            label=cell.label,
+            options=cell.config["model"].get("options") or {},
+        )
+        for cell, run in runner.attack(out / "cells")
+    ]
+    if rank_zero_only.rank == 0:
+        study = runner.study
+        index = StudyIndex(title=study.title, scale=scale, layout=study.report, cells=cells, missing=runner.missing)
+        write_text(folder / "study.json", index.model_dump_json(indent=1) + "\n")
+        write_report(folder, folder)
+
+
+class Runner:
+    """Building one parses and checks every command of the study, so that no mistake waits for its cell's turn."""
+
+    def __init__(self, study: Study, overrides: Config) -> None:
+        self.study, self.cells, self.store = study, study.cells(overrides), Store()
+        self.missing: dict[str, str] = {}
+        self._data: dict[str, ImageData] = {}
+        names = {digest(name): name for cell in self.cells for name in cell.names(*ROLES)}
+        self.specs = {key: study.spec(name) for key, name in names.items()}
+        trainings = {key: study.training(name, overrides) for key, name in names.items()}
+        self.fits = {key: self._command(FitCLI, config) for key, config in trainings.items() if config is not None}
+        self.first = self._command(PredictCLI, self._config(self.cells[0]))
+        for cell in self.cells:
+            self._parts(cell)
+
+    def _config(self, cell: Cell) -> Config:
+        """The cell's `predict` config, with each model described in full."""
+        specs = {role: [self.specs[digest(name)] for name in cell.names(role)] for role in ROLES}
+        models = {
+            role: [
+                spec.model_dump(mode="json", exclude_defaults=True) for spec in found if spec.label not in self.missing
+            ]
+            for role, found in specs.items()
+        }
+        return merged(cell.config, {"model": models})
+
+    def _command(self, kind: type[C], config: Config) -> C:
+        command = kind({"subcommand": kind.name, kind.name: config})
+        command.datamodule = self._shared(command.options.data.as_dict())
+        return command
+
+    def _shared(self, settings: Config) -> ImageData:
+        return self._data.setdefault(digest(settings), ImageData(**settings))
+
+    def _parts(self, cell: Cell) -> tuple[TransferEvaluation, ImageData]:
+        """The cell's module and data, without the cost of a Trainer."""
+        options = self.first.parser.parse_object({"subcommand": "predict", "predict": self._config(cell)}).predict
+        module = TransferEvaluation(**options.model.as_dict())
+        module.store = self.store
+        return module, self._shared(options.data.as_dict())
+
+    def describe(self) -> None:
+        estimator, total = Estimator(self.first.trainer.strategy.root_device), 0.0
+        lines = [f"train {self.specs[key].label}" for key in self.fits] + list(map(self._name, self.cells))
+        print(*lines, f"{len(self.fits)} model(s) to train and {len(self.cells)} cell(s).", sep="\n", flush=True)
+        for key, fit in self.fits.items():
+            total += estimator.training(self.specs[key], fit.model, fit.datamodule, fit.trainer.max_epochs or 1)
+        total += sum(estimator.cell(*self._parts(cell)) for cell in self.cells)
+        print(f"Estimated time from scratch, on one {estimator.device.type} device here: about {in_words(total)}.")
+
+    def _name(self, cell: Cell) -> str:
+        settings, (module, _) = cell.config["model"], self._parts(cell)
+        surrogates, helpers, _ = (" + ".join(spec.label for spec in role) for role in module.roles)
+        details = {**(settings.get("options") or {}), "helpers": helpers, "epsilon": settings.get("epsilon")}
+        details |= {"steps": module.plan.steps, "seed": module.seed}
+        listed = ", ".join(f"{key}={value}" for key, value in details.items() if value not in ("", None))
+        return f"{cell.label or module.plan.name} on {surrogates} ({listed})"
+
+    def check_models(self, skip_missing: bool) -> None:
+        """Read the data and load every model that is not ours to train, and name all that cannot be had."""
+        self.first.datamodule.to_attack  # noqa: B018
+        for key, spec in self.specs.items():
+            if key not in self.fits:
+                try:
+                    self.store.model(spec, self.first.model.input_size, torch.device("cpu"))
+                except InputError as error:
+                    self.missing[spec.label] = str(error)
+        if self.missing and not skip_missing:
+            reasons = "".join(f"\n  {name}: {reason}" for name, reason in self.missing.items())
+            raise InputError(f"These models cannot be had. To go on without them, add --skip-missing.{reasons}")
+
+        def absent(cell: Cell, *roles: str) -> list[bool]:
+            return [self.specs[digest(name)].label in self.missing for name in cell.names(*roles)]
+
+        self.cells = [
+            cell
+            for cell in self.cells
+            if not any(absent(cell, "surrogate", "helpers")) and not all(absent(cell, "victims") or [False])
+        ]
+        if not self.cells:
+            raise InputError(f"No cell can run without {', '.join(self.missing)}.")
+
+    def train(self, parent: Path) -> None:
+        for key, fit in self.fits.items():
+            say(f"Model {self.specs[key].label}", flush=True)
+            self.specs[key] = ModelSpec.of(self.specs[key].model_dump() | {"model": str(fit.execute(parent))})
+        self.fits.clear()
+
+    def attack(self, parent: Path) -> list[tuple[Cell, Path]]:
+        for cell in self.cells:  # layers, class counts and targets: whatever needs the models
+            module, data = self._parts(cell)
+            module.prepare(data, self.first.trainer.strategy.root_device)
+        runs = []
+        for number, cell in enumerate(self.cells, 1):
+            say(f"Cell {number} of {len(self.cells)}: {self._name(cell)}", flush=True)
+            command = self._command(PredictCLI, self._config(cell))
+            command.model.store = self.store
+            runs.append((cell, command.execute(parent)))
+        return runs
+
+
+def _overrides(flags: Sequence[str]) -> dict[str, Any]:
+    words = [part for flag in flags for part in (flag.split("=", 1) if flag.startswith("--") else [flag])]
+    if len(words) % 2 or not all(key.startswith("--") for key in words[::2]):
+        raise InputError(f"Settings come in pairs, such as --data.limit 10. Got: {' '.join(flags)}.")
+    with blaming("Bad setting"):
+        return merged(
+            {}, *(nested(key[2:], yaml.safe_load(value)) for key, value in zip(words[::2], words[1::2], strict=True))
+        )

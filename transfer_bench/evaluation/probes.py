@@ -1,0 +1,50 @@
+"""Optional measurements beside the records, from which the papers' figures are drawn."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torchvision.transforms.v2.functional import resize
+
+from ..attacks.gradcam import cam_layer, grad_cam
+from ..attacks.job import Job, gradient_of
+from ..attacks.objectives import pick
+from ..attacks.threat import length
+from ..data.module import Chunk
+from ..models.surrogate import Surrogate
+
+Probe = Literal["gradient", "features", "maps"]
+
+PICTURES, PICTURE_SIDE = 6, 160
+"""`maps` covers a run's first few images, and stores them no larger than this."""
+
+
+def measure(
+    probes: Sequence[Probe], victims: Sequence[Surrogate], chunk: Chunk, job: Job, images: Tensor, step: int
+) -> Iterator[dict[str, Any]]:
+    """Rows for `images`, the chunk after `step` steps. Step 0 is the clean chunk."""
+
+    def row(probe: str, index: int, model: str, values: Tensor) -> dict[str, Any]:
+        place = {"probe": probe, "image_id": chunk.ids[index], "step": step, "model": model}
+        return place | {"shape": list(values.shape), "values": values.detach().float().flatten().tolist()}
+
+    for index, image in enumerate(images.split(1)):
+        if "gradient" in probes and job.latest_gradient is not None:
+            yield row("gradient", index, "", length(job.latest_gradient[index : index + 1]).flatten())
+        pictured = "maps" in probes and chunk.start + index < PICTURES and step in (0, job.steps)
+        if pictured:
+            small = min(image.shape[2:]) <= PICTURE_SIDE
+            yield row("image", index, "", image[0] if small else resize(image[0], [PICTURE_SIDE]))
+        for victim in victims if pictured or "features" in probes else ():
+            layer, label = cam_layer(victim, None), job.labels[index : index + 1]
+            trace = victim.trace(image.detach().requires_grad_(), [layer])
+            if pictured:
+                yield row("map", index, victim.name, grad_cam(victim, trace, layer, label)[0, 0])
+            if "features" in probes:
+                # Channel means, in the order of their weight for the class that the attack aims at or flees.
+                aim = label if job.targets is None else job.targets[index : index + 1]
+                features = trace.features[layer]
+                both = torch.cat([features, gradient_of(pick(trace.logits, aim), features)])
+                means, weights = victim.classifier.as_map(both).mean((2, 3))
+                yield row("features", index, victim.name, means[weights.argsort(stable=True)])
