@@ -14,6 +14,7 @@ from .errors import InputError, blaming, unknown
 from .files import STUDIES, digest, find_config, read_yaml
 from .models.loading import ModelSpec
 from .reporting.layout import Layout
+from .reporting.published import read_published
 
 MAX_CELLS = 10_000
 ROLES = ("surrogate", "helpers", "victims")
@@ -77,7 +78,11 @@ class Study(BaseModel):
             fields = merged(fields, scales[scale])
             if strange := [key for key in fields if key not in cls.model_fields]:
                 raise unknown("study setting", strange[0], [*cls.model_fields, "extends", "scales"])
-            return cls(**fields)
+            study = cls(**fields)
+        read_published(study.report.published)
+        for victim in study.report.victims or ():
+            study.spec(victim)
+        return study
 
     def cells(self, overrides: Config) -> list[Cell]:
         """Every combination in each grid, once. `overrides` win over the file."""
@@ -107,7 +112,7 @@ class Study(BaseModel):
         if not isinstance(entry, dict) or "fit" not in entry:
             return None
         data = {key: value for key, value in merged(self.data, overrides.get("data", {})).items() if key in SHARED_DATA}
-        passed = {key: overrides[key] for key in ("trainer", "wandb", "wandb_group") if key in overrides}
+        passed: Config = {key: overrides[key] for key in ("trainer", "wandb", "wandb_group") if key in overrides}
         with blaming(f"Bad `fit` settings for {name}"):
             return merged({"data": data, "trainer": self.trainer}, self.fit, entry["fit"], passed)
 

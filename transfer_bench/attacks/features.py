@@ -58,7 +58,7 @@ class CamDistance(Objective):
     def bind(self, job: Job) -> Callable[[Seen], Tensor]:
         helpers = job.helpers if self.fused else []
         models = [
-            (model, *self.layers(model), clean_cam(job, model, self.layer)) for model in (*job.surrogates, *helpers)
+            (model, self.layers(model)[0], clean_cam(job, model, self.layer)) for model in (*job.surrogates, *helpers)
         ]
 
         def score(seen: Seen) -> Tensor:
@@ -76,7 +76,7 @@ class CamDistance(Objective):
 class FeatureImportance(Objective):
     """FIA and RPA: minus the features, weighted by the label's logit gradient summed over masked copies.
 
-    FIA zeroes single values. RPA, given `patches`, dims square patches of those sides in turn.
+    FIA zeroes single values. RPA, given `sides`, dims square patches of those sides in turn.
     """
 
     targeted: ClassVar[bool | None] = False
@@ -84,7 +84,7 @@ class FeatureImportance(Objective):
     layer: Layer | None = None
     copies: Count = 30
     keep: Share = 0.7
-    patches: list[Count] = []
+    sides: list[Count] = []
 
     def layers(self, model: Surrogate) -> list[str]:
         default = "Mixed_5b" if "Mixed_5d" in model.classifier.stages else 2
@@ -92,9 +92,9 @@ class FeatureImportance(Objective):
 
     def mask(self, job: Job, copy: int) -> Tensor:
         shape = job.images.shape
-        if not self.patches:
+        if not self.sides:
             return job.uniform(shape) < self.keep
-        side = self.patches[copy % len(self.patches)]
+        side = self.sides[copy % len(self.sides)]
         draws = job.uniform((*shape[:2], shape[2] // side, shape[3] // side))
         ranks = draws.flatten(1).argsort(1).view_as(draws)
         chosen = (
@@ -114,7 +114,7 @@ class FeatureImportance(Objective):
         return divide(total, total.norm(dim=1, keepdim=True))
 
     def bind(self, job: Job) -> Callable[[Seen], Tensor]:
-        weights = [(*self.layers(model), self.importance(job, model)) for model in job.surrogates]
+        weights = [(self.layers(model)[0], self.importance(job, model)) for model in job.surrogates]
 
         def score(seen: Seen) -> Tensor:
             sums = [

@@ -23,11 +23,11 @@ class Iterative(Attack):
     surrogates and differentiates the sum of the objectives. The rules then shape that gradient, first to last.
     """
 
-    canvases: list[Canvas] = Field(default=[Whole()], min_length=1)
-    views: list[View] = []
-    patches: list[Patch] = []
-    objectives: list[Objective] = Field(default=[CrossEntropy()], min_length=1)
-    rules: list[Rule] = []
+    canvases: Sequence[Canvas] = Field(default=[Whole()], min_length=1)
+    views: Sequence[View] = []
+    patches: Sequence[Patch] = []
+    objectives: Sequence[Objective] = Field(default=[CrossEntropy()], min_length=1)
+    rules: Sequence[Rule] = []
     random_start: bool = False
     reach: Amount = 1.0
     """By default, the steps add up to at least this many budgets."""

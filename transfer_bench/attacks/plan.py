@@ -75,6 +75,10 @@ class Plan:
             for model in models:
                 part.check(model, example)
 
+    def __str__(self) -> str:
+        size = "" if self.step_size is None else f" of {self.step_size * 255:.3g}/255"
+        return f"{self.name}, {self.steps} step(s){size}: {self.attack!r}"
+
     def describe(self) -> dict[str, Any]:
         return {
             "attack": self.name,

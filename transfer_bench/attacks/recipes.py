@@ -210,7 +210,7 @@ def fia(*, momentum: float = 1.0, layer: Layer | None = None, copies: int = 30, 
 
 def rpa(*, momentum: float = 1.0, layer: Layer | None = None, copies: int = 60, keep: float = 0.7) -> Attack:
     """Zhang et al., IJCAI 2022, with all four patch sizes, where the authors' code reaches only the first."""
-    objective = FeatureImportance(layer=layer, copies=copies, keep=keep, patches=[1, 3, 5, 7])
+    objective = FeatureImportance(layer=layer, copies=copies, keep=keep, sides=[1, 3, 5, 7])
     return Iterative(objectives=[objective], rules=[Momentum(decay=momentum)])
 
 

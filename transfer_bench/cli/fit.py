@@ -62,7 +62,9 @@ class FitCLI(Command):
             **{key: options.trainer[key] for key in SCHEDULE},
         }
         settings = json.loads(json.dumps(settings, default=str))
-        default = parent / f"{arch}-{digest(settings)[:10]}.ckpt" if parent else f"checkpoints/{data.name}/{arch}.ckpt"
+        default = (
+            parent / f"{arch}-{digest(settings)[:10]}.ckpt" if parent else f"checkpoints/{data.short_name}/{arch}.ckpt"
+        )
         path = Path(options.out or default).expanduser()
         config = self.config_yaml(out=str(path))
         writer = CheckpointWriter(path, self.model, data, settings, config, options.wandb, options.wandb_group)

@@ -57,6 +57,8 @@ class PredictCLI(Command):
         writer.folder.check(writer.settings)
         if writer.folder.finished and self.trainer.world_size == 1 and not writer.folder.chunks.exists():
             return out
+        if self.trainer.is_global_zero and parent is None:
+            print(module.plan, flush=True)
         self.trainer.callbacks.append(writer)  # type: ignore[attr-defined]
         self.trainer.predict(module, datamodule=self.datamodule, return_predictions=False)
         if self.trainer.is_global_zero and not writer.folder.finished:

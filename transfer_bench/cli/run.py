@@ -44,7 +44,7 @@ def run_study(name: str, out: Path, flags: Sequence[str], *, scale: str, dry_run
         )
         for cell, run in runner.attack(out / "cells")
     ]
-    if rank_zero_only.rank == 0:
+    if runner.first.trainer.is_global_zero:
         study = runner.study
         index = StudyIndex(title=study.title, scale=scale, layout=study.report, cells=cells, missing=runner.missing)
         write_text(folder / "study.json", index.model_dump_json(indent=1) + "\n")

@@ -28,4 +28,5 @@ class SharedBatches(DistributedSampler):
     def __iter__(self) -> Iterator[Tensor]:
         order = torch.randperm(self.images, generator=generator(self.seed, "shuffle", self.epoch))
         # The remainder is spread over the batches, so that none is tiny and no image is left out.
-        return (batch[self.rank :: self.num_replicas] for batch in order.tensor_split(len(self)))
+        # A generator: on resuming, Lightning sets the epoch only after it has asked for the iterator.
+        yield from (batch[self.rank :: self.num_replicas] for batch in order.tensor_split(len(self)))

@@ -1,6 +1,6 @@
 """The one LightningDataModule, for `fit` and for `predict`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -83,7 +83,7 @@ class ImageData(LightningDataModule):
         self._published: dict[Published, ImageSet] = {}
 
     @property
-    def name(self) -> str:
+    def short_name(self) -> str:
         return Path(self.source).expanduser().resolve().stem
 
     def _read(self, split: Split) -> ImageSet:
@@ -131,7 +131,7 @@ class ImageData(LightningDataModule):
 
     def predict_dataloader(self) -> Iterable[Chunk]:
         # Not a DataLoader: Lightning's sampler for predict fails when there are more processes than chunks.
-        return _Chunks(self)
+        return map(self.chunk, self.own_chunks())
 
     @cached_property
     def to_learn(self) -> Scanned:
@@ -177,13 +177,3 @@ class ImageData(LightningDataModule):
 
     def _place(self) -> tuple[int, int]:
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
-
-
-@dataclass
-class _Chunks:
-    """Looks at what is pending only when the first chunk is asked for, which is after the run's folder is read."""
-
-    data: ImageData
-
-    def __iter__(self) -> Iterator[Chunk]:
-        yield from map(self.data.chunk, self.data.own_chunks())

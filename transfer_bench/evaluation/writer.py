@@ -44,8 +44,8 @@ class RunWriter(Callback):
     def settings(self) -> dict[str, Any]:
         return self.module.settings | {"save_images": self.save_images}
 
-    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        team.exit_on_sigterm()
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self.module.setup(stage)  # Lightning would call it after this
         self.stop_watching = team.watch_neighbour()
         self.data.pending = team.leader_does(lambda: self._open(trainer))
         # Each process compares the folder as it sees it with what it loaded itself.
@@ -67,6 +67,9 @@ class RunWriter(Callback):
             "source": self.data.source,
         }
         return self.folder.open(self.settings, provenance, self.config, self.data.chunk_count)
+
+    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        team.exit_on_sigterm()
 
     def on_predict_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Outcome, batch: Chunk, *_: Any, **__: Any

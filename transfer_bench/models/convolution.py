@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_input
 
 from .folding import is_plain
 
@@ -162,7 +163,7 @@ class FrozenConv2d(nn.Conv2d):
         if self.stride == (2, 2) and self.in_channels <= 4:
             full, (top, left) = F.pixel_shuffle(self.stem_kernel(gradient), 2)[:, : self.in_channels], self.padding
             return F.pad(full, (-left, shape[3] + left - full.shape[3], -top, shape[2] + top - full.shape[2]))
-        return nn.grad.conv2d_input(shape, self.weight, gradient, self.stride, self.padding)
+        return conv2d_input(shape, self.weight, gradient, self.stride, self.padding)
 
 
 def available(device: torch.device) -> bool:

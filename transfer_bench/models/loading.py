@@ -38,7 +38,7 @@ class ModelSpec(BaseModel):
             fields = model if isinstance(model, Mapping) else {"model": model}
             if strange := [key for key in fields if key not in cls.model_fields]:
                 raise unknown("model setting", strange[0], cls.model_fields)
-            return cls(**{key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in fields.items()})
+            return cls.model_validate({k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in fields.items()})
 
     @property
     def label(self) -> str:

@@ -1,6 +1,6 @@
-"""Finding the four stages of a network from itertools import pairwise
+"""Finding the four stages of a network from torchvision, timm or this package."""
 
-from torchvision, timm or this package."""
+from itertools import pairwise
 
 from torch import nn
 

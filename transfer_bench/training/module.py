@@ -73,7 +73,7 @@ class ClassifierTraining(LightningModule):
             mean=mean.round(decimals=3),
             std=std.round(decimals=3).clamp_min(0.01),
             class_names=data.to_learn.images.class_names,
-        ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        ).to(memory_format=torch.channels_last)
         self.train_accuracy = MulticlassAccuracy(data.class_count, average="micro", validate_args=False)
         self.val_accuracy = self.train_accuracy.clone()
 

@@ -65,6 +65,7 @@ class CheckpointWriter(Callback):
         team.exit_on_sigterm()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        _ = trainer.callback_metrics  # a collective, which rank 0's progress bar has entered and the others must join
         scratch = self.progress.with_suffix(".part")
         trainer.save_checkpoint(scratch, weights_only=False)
         if trainer.is_global_zero:
@@ -82,7 +83,7 @@ class CheckpointWriter(Callback):
         if not all(value.isfinite().all() for value in network.state_dict().values()):
             self.progress.unlink(missing_ok=True)
             raise InputError("Training diverged: the weights are not finite. Lower model.learning_rate.")
-        counts = {
+        counts: dict[str, dict[str, int]] = {
             split: {"correct": self.model.count_correct(images, self.data.batch_size), "images": len(images)}
             for split, images in self.data.batches.items()
             if split != "train"

@@ -44,11 +44,13 @@ class Residual(nn.Module):
         super().__init__()
         self.branch = branch
         same_shape = stride == 1 and inputs == outputs
-        self.shortcut = nn.Identity() if same_shape else conv_bn(inputs, outputs, 1, stride, relu=False)
+        self.shortcut = nn.Identity() if same_shape else conv_bn(inputs, outputs, 1, relu=False)
+        # A strided 1x1 convolution would be the same, but oneDNN crashes on its weight gradient at small widths.
+        self.subsample = nn.Identity() if stride == 1 else nn.AvgPool2d(1, stride)
         self.after = nn.ReLU(inplace=True) if relu else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.after(self.shortcut(x) + self.branch(x))
+        return self.after(self.shortcut(self.subsample(x)) + self.branch(x))
 
 
 def residual_net(

@@ -1,0 +1,79 @@
+seed_everything: 0
+trainer:
+  accelerator: auto
+  strategy: auto
+  devices: auto
+  num_nodes: 1
+  precision: null
+  logger: false
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: null
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: null
+  log_every_n_steps: null
+  enable_checkpointing: false
+  enable_progress_bar: null
+  enable_model_summary: null
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: false
+  use_distributed_sampler: false
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: null
+  enable_autolog_hparams: true
+  model_registry: null
+model:
+  attack: swfd
+  surrogate: vgg19.ckpt
+  victims:
+  - vgg19.ckpt
+  - senet.ckpt
+  helpers: null
+  options: null
+  targeted: false
+  targets: auto
+  epsilon: 0.3
+  norm: linf
+  steps:
+  - 3
+  - 10
+  step_size: null
+  precision: '32'
+  rounding: true
+  input_size: auto
+  check_accuracy: true
+  probes:
+  - gradient
+data:
+  source: mnist-sample
+  batch_size: 4
+  limit: 7
+  offset: 0
+  split: test
+  validation: 0.1
+  size: null
+  channels: null
+  first_label: null
+wandb: disabled
+wandb_group: null
+out: run
+save_images: true
