@@ -65,7 +65,7 @@ def test_momentum_by_hand():
         settings = {"epsilon": 0.5, "step_size": 0.05, "steps": 3, "rounding": False, "loss": "logit", "precision": 32}
         return tb.attack("mi", Bowl(), torch.full((1, 1, 1, 2), 0.5), [0], momentum=momentum, **settings).flatten()
 
-    # The first pixel's normalised gradients are 0.261, 0.056 and -0.235: alone the third turns back, summed it does not.
+    # The first pixel's normalised gradients are 0.261, 0.056 and -0.235: the third turns back, but their sum does not.
     assert run(0).tolist() == pytest.approx([0.55, 0.65])
     assert run(1).tolist() == pytest.approx([0.65, 0.65])
 

@@ -22,6 +22,7 @@ from transfer_bench.evaluation.module import TransferEvaluation
 from transfer_bench.runs import RunFolder
 
 from .conftest import NETS, SENET, VGG, cli, predict, save
+from .nets import TinyResNet
 
 
 def png(path):
@@ -251,7 +252,7 @@ def test_a_model_near_chance_stops_the_run(digits):
         ("--model.victims [gone.ckpt]", "no checkpoint 'gone.ckpt'"),
         (f"--model.victims [{VGG},{VGG}]", "listed twice"),
         (
-            f"--model.victims \"[{{model: '{NETS}:TinyResNet', weights: five.pt, args: {{classes: 5, channels: 1}}}}]\"",
+            "--config five.yaml",
             "five.pt has 5",
         ),
         ("--data.source mnist-sampel", "Did you mean 'mnist-sample'"),
@@ -267,8 +268,8 @@ def test_a_model_near_chance_stops_the_run(digits):
     ],
 )
 def test_mistakes_are_refused_briefly_before_any_work(flags, message):
-    from .nets import TinyResNet
-
+    five = {"model": f"{NETS}:TinyResNet", "weights": "five.pt", "args": {"classes": 5, "channels": 1}}
+    Path("five.yaml").write_text(yaml.safe_dump({"model": {"victims": [five]}}))
     Path("typo.yaml").write_text(yaml.safe_dump({"model": {"epsilom": 0.1}}))
     Path("twice.yaml").write_text("model:\n  steps: 1\n  steps: 2\n")
     Path("own.csv").write_text("image,target\nsample-00000,0\n")

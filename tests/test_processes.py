@@ -107,7 +107,8 @@ def test_a_study_trains_and_attacks_on_two_processes(start):
         models:
           old: {VGG}
           other: {SENET}
-          new: {{fit: {{model: {{arch: vgg19, width: 0.0625}}, data: {{limit: 1500, batch_size: 25}}, trainer: {{max_epochs: 2}}}}}}
+          new: {{fit: {{model: {{arch: vgg19, width: 0.0625}}}}}}
+        fit: {{data: {{limit: 1500, batch_size: 25}}, trainer: {{max_epochs: 2}}}}
         grid: {{attack: [pgd, fgsm], surrogate: old}}
         trainer: {{accelerator: cpu}}
     """)

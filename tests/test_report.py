@@ -1,5 +1,6 @@
 """Rates, intervals, claims and the page."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -90,7 +91,7 @@ def test_different_weights_budgets_and_options_are_never_pooled():
 
 
 def test_the_page_shows_the_records_and_names_stay_text():
-    victims = f"[{{model: {VGG}, name: '<b>a_b&c%</b>'}}, {{model: {SENET}, name: '=1+$\\x$'}}]"
+    victims = json.dumps([{"model": VGG, "name": "<b>a_b&c%</b>"}, {"model": SENET, "name": "=1+$\\x$"}])
     records = predict(
         "--model.steps [1,2,9] --model.probes [gradient,features,maps] --data.limit 3 --model.victims", victims
     )

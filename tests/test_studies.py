@@ -199,7 +199,7 @@ def test_the_shipped_training_settings_parse():
 
 
 def test_list_and_help_need_no_torch():
-    script = "import sys; from transfer_bench.cli import main; sys.argv[1:] = ['list']; main(); assert 'torch' not in sys.modules"
+    script = "import sys, transfer_bench.cli as cli; cli.run_command(['list']); assert 'torch' not in sys.modules"
     words = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert {*ATTACKS, *ARCHITECTURES, *SHIPPED, "mnist-sample"} <= set(words)
     for program in ("lightning", "transfer-bench"):

@@ -17,14 +17,17 @@ from transfer_bench.training.module import augment
 
 from .conftest import cli, save
 
-QUICK = "fit --config mnist --data.source mnist-sample --data.limit 256 --model.arch vgg19 --model.width 0.0625 --wandb disabled"
+QUICK = "fit --config mnist --data.source mnist-sample --data.limit 256"
+QUICK += " --model.arch vgg19 --model.width 0.0625 --wandb disabled"
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_each_architecture_learns(arch):
     epochs = 6 if arch == "simplevit" else 1 if arch == "inception" else 2
     cli(
-        f"{QUICK} --model.arch {arch} --data.limit 1280 --data.batch_size 16 --model.shift 0 --trainer.max_epochs {epochs}"
+        f"{QUICK} --model.arch {arch} --data.limit 1280 --data.batch_size 16 --model.shift 0",
+        "--trainer.max_epochs",
+        epochs,
     )
     path, test = Path(f"checkpoints/mnist-sample/{arch}.ckpt"), ImageData("mnist-sample", batch_size=1000)
     with torch.no_grad():
@@ -60,7 +63,8 @@ def test_a_checkpoint_describes_its_model_whole():
         pixels[index % 3] += 150
         save(pixels, f"colours/{['red', 'green', 'blue'][index % 3]}/{index}.png")
     cli(
-        "fit --data.source colours --data.batch_size 9 --model.arch simplevit --model.width 0.0625 --trainer.max_epochs 4 --wandb disabled"
+        "fit --data.source colours --data.batch_size 9 --model.arch simplevit --model.width 0.0625"
+        " --trainer.max_epochs 4 --wandb disabled"
     )
     model = "checkpoints/colours/simplevit.ckpt"
     assert tb.load_model(model).class_names == ["blue", "green", "red"]
@@ -103,7 +107,8 @@ def test_bfloat16_is_the_default_where_it_is_native(monkeypatch):
     monkeypatch.setattr("transfer_bench.cli.fit.native_bfloat16", lambda device: True)
     for flags, expected in (("", "bf16-mixed"), ("--trainer.precision 32", "32-true")):
         cli(
-            f"{QUICK} --model.arch fcanet --trainer.max_steps 1 --trainer.accelerator cpu --data.limit 8 {flags} --out {expected}.ckpt"
+            f"{QUICK} --model.arch fcanet --trainer.max_steps 1 --trainer.accelerator cpu"
+            f" --data.limit 8 {flags} --out {expected}.ckpt"
         )
         assert checkpoint.read(Path(f"{expected}.ckpt"))["training"]["precision"] == expected
 

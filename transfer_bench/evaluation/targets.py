@@ -74,7 +74,7 @@ def _from_file(path: Path, ids: list[str], first_label: int | None) -> list:
     if table.targets is None:
         raise InputError(f"{path} has no target column.")
     known = set(ids)
-    by_id: dict[str, int | str] = {}
+    by_id: dict[str, object] = {}
     for name, target in zip(table.images, table.targets, strict=True):
         key = name if name in known else name.removesuffix(PurePosixPath(name).suffix)
         if by_id.setdefault(key, target) != target:

@@ -1,0 +1,83 @@
+"""Write docs/results.md from the runs committed under results/.
+
+python benchmarks/results.py
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from transfer_bench.files import STUDIES
+from transfer_bench.reporting.report import Report
+from transfer_bench.reporting.tables import ALL, Cell, TransferTable
+from transfer_bench.study import Study
+
+ROOT = Path(__file__).parents[1]
+
+INTRODUCTION = """\
+# Results
+
+`make results` writes this page from the records in `results/`; `transfer-bench report results/NAME` draws any study's
+full tables from them. [papers.md](papers.md) gives the protocols and the readings chosen.
+
+A difference is in points of attack success, paired on the same images, over the victims that neither attack touched.
+Its 95% interval treats the image as the unit, so it does not cover other trainings of the models. A claim is **held**
+if the interval lies above 0 and reaches the claimed size, **not held** if it lies wholly below that size, and otherwise
+**undecided**. A verdict speaks only for the scale it was run at. Intervals are not corrected for their number.
+"""
+
+
+def markdown(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+
+
+def figure(cell: Cell | None) -> str:
+    paper = "" if cell is None or cell.published is None else f"; paper {cell.published}"
+    return f"{cell.percent} ({cell.interval}; {cell.k}/{cell.n}{paper})" if cell else ""
+
+
+def transfer(tables: list[TransferTable]) -> Iterator[str]:
+    """Attacks against settings, pooled over surrogates; or against victims, where there is one surrogate."""
+    heading = next(iter(tables[0].rows))
+    if any(row.source == ALL for row in tables[0].rows[heading]):
+        yield f"{heading}, pooled over each attack's own black-box pairs:\n"
+        grid = pd.DataFrame(
+            {
+                t.setting: {row.method: figure(row.transfer) for row in t.rows[heading] if row.source == ALL}
+                for t in tables
+            }
+        )
+        yield markdown(["Attack", *grid.columns], list(grid.fillna("").itertuples()))
+        return
+    for table in tables:
+        yield f"{heading}; {table.setting}:\n"
+        rows = [[row.method, row.source, row.step, *map(figure, row.cells)] for row in table.rows[heading]]
+        yield markdown(["Attack", "Surrogate", "Step", *table.victims], rows)
+
+
+def page() -> str:
+    reports = {index.parent.name: Report.of(index.parent) for index in sorted(ROOT.glob("results/*/study.json"))}
+    studies = {path.stem: Study.load(path.stem) for path in sorted(STUDIES.glob("*.yaml")) if path.stem != "demo"}
+    measured, waiting, parts = [], [], []
+    for name, study in studies.items():
+        runs = [(folder, reports[folder]) for folder in (name, f"{name}-small") if folder in reports]
+        if not runs:
+            waiting.append([f"`{name}`", study.title, "<br>".join(claim.text for claim in study.report.claims)])
+        for folder, report in runs:
+            for found in report.findings:
+                scale = f"{report.index.scale}: {found.setting}, step {found.step}"
+                measured.append([found.claim.text, scale, found.figure, f"**{found.verdict}**"])
+            command = f"transfer-bench run {name} --scale {report.index.scale} --out results"
+            clean = zip(report.tables[0].victims, report.tables[0].clean, strict=True)
+            accuracy = ", ".join(f"{victim} {cell.percent}" for victim, cell in clean if cell)
+            parts += [f"## {study.title}\n", f"`{command}` wrote `results/{folder}`. Clean accuracy (%): {accuracy}.\n"]
+            parts += transfer(report.tables)
+    claims = markdown(["Claim", "Scale", "Difference (95% interval)", "Verdict"], measured)
+    not_run = markdown(["Study", "What it reruns", "Claims that it will test"], waiting)
+    return "\n".join([INTRODUCTION, "## Claims\n", claims, *parts, "## Not run\n", not_run])
+
+
+if __name__ == "__main__":
+    (ROOT / "docs" / "results.md").write_text(page(), encoding="utf-8")
