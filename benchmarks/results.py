@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from transfer_bench.files import STUDIES
+from transfer_bench.reporting.exports import markdown_table
 from transfer_bench.reporting.report import Report
 from transfer_bench.reporting.tables import ALL, Cell, TransferTable
 from transfer_bench.study import Study
@@ -23,14 +24,14 @@ full tables from them. [papers.md](papers.md) gives the protocols and the readin
 
 A difference is in points of attack success, paired on the same images, over the victims that neither attack touched.
 Its 95% interval treats the image as the unit, so it does not cover other trainings of the models. A claim is **held**
-if the interval lies above 0 and reaches the claimed size, **not held** if it lies wholly below that size, and otherwise
-**undecided**. A verdict speaks only for the scale it was run at. Intervals are not corrected for their number.
+if the interval lies above 0 and the estimate reaches the claimed size, **not held** if the whole interval lies below
+that size, and otherwise **undecided**.
+A verdict speaks only for the scale it was run at. Intervals are not corrected for their number.
 """
 
 
 def markdown(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+    return markdown_table([header, *rows])
 
 
 def figure(cell: Cell | None) -> str:
@@ -68,7 +69,7 @@ def page() -> str:
         for folder, report in runs:
             for found in report.findings:
                 scale = f"{report.index.scale}: {found.setting}, step {found.step}"
-                measured.append([found.claim.text, scale, found.figure, f"**{found.verdict}**"])
+                measured.append([found.claim.text, scale, found.difference, f"**{found.verdict}**"])
             command = f"transfer-bench run {name} --scale {report.index.scale} --out results"
             clean = zip(report.tables[0].victims, report.tables[0].clean, strict=True)
             accuracy = ", ".join(f"{victim} {cell.percent}" for victim, cell in clean if cell)

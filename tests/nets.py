@@ -68,3 +68,14 @@ class Slow(Attack):
             raise RuntimeError("this rank fails")
         time.sleep(float(os.environ.get("CHUNK_SECONDS", 0)))
         yield job.jitter(1)
+
+
+class Staircase(nn.Module):
+    """A defence that masks the gradient and protects nothing."""
+
+    def forward(self, images):
+        return (images * 100).round() / 100
+
+
+def from_blueprint(blueprint):
+    return TinyResNet(blueprint.classes, blueprint.channels)

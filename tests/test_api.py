@@ -179,6 +179,16 @@ def test_the_callers_autograd_mode_does_not_matter(mode, resnet, photos):
     assert torch.equal(got, expected)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_torchscript_model(resnet, photos):
+    scripted = torch.jit.trace(resnet.module, photos[0])
+    assert agreement(*(tb.attack("fgsm", net, *photos[:2], precision=32) for net in (scripted, resnet))) > 0.995
+
+
+def test_options_are_recorded_as_the_recipe_reads_them():
+    assert build_attack("su", {"weight": "1e-3", "area": "0.3", "loss": "ce"})[1] == {"area": 0.3}
+
+
 def test_di_resizes_back_for_a_network_of_one_size(photos):
     net = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(3600, 10))
     assert agreement(tb.attack("di", net, *photos[:2], probability=1), tb.attack("mi", net, *photos[:2])) < 0.9

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import struct
+import sys
 import unicodedata
 from pathlib import Path
 
@@ -99,6 +100,7 @@ def test_parquet_shards():
     shard("train-00000-of-00001.parquet", [3])
     images, pixels = read(".")
     assert (images.labels, images.class_names) == ([0, 1, 2], list("abcd")) and torch.equal(pixels, PIXELS[:3])
+    assert read(".", offset=1, first_label=1)[0].labels == [0, 1]
     assert read(".", offset=1, limit=1)[0].ids == ["test-00001"]
 
 
@@ -171,6 +173,7 @@ def test_label_files_as_spreadsheets_save_them(table):
         ("image,label,label\na.png,1,2\n", "two columns"),
         ("a.png,1\nb.png,2\n", "needs a header"),
         ("image,label\n", "no rows"),
+        ("image,label,my_target\na,1,2\n", "call it target"),
         ("ImageId,TrueLabel\na,0\nb,1\n", "line 2.*count from 1.*first_label"),
         ("image,label\nä.png,1\n".encode("utf-16"), "UTF-8"),
     ],
@@ -180,6 +183,31 @@ def test_bad_label_files_are_refused(table, message):
     Path("d/labels.csv").write_bytes(table if isinstance(table, bytes) else table.encode())
     with pytest.raises(InputError, match=message):
         read("d")
+
+
+def test_labels_are_never_lost_to_the_layout():
+    write_images("a/images/0/x.png", "a/images/1/y.png")
+    assert read("a")[0].labels == [0, 1]
+    Path("a/aims.csv").write_text("image,target_id\nx,5\ny,6\n")
+    assert (read("a")[0].labels, read("a")[0].targets) == ([0, 1], [5, 6])
+    write_images("b/train/x.png", "b/test/y.png")
+    Path("b/labels.csv").write_text("image,label\ny,3\n")
+    with pytest.raises(InputError, match="beside the split folders"):
+        read("b")
+    Path("b/labels.csv").rename("b/test_labels.csv")
+    write_images("b/loose.png")
+    with pytest.warns(match=r"no split, such as b.loose\.png"):
+        assert read("b")[0].labels == [3]
+
+
+def test_a_link_that_loops_and_a_name_that_is_not_text():
+    write_images("d/0/a.png", "d/1/b.png")
+    Path("d/0/here").symlink_to("..")
+    assert read("d")[0].ids == ["0/a", "1/b"]
+    if sys.platform == "linux":
+        write_images("d/1/caf\udce9.png")
+        with pytest.raises(InputError, match="not UTF-8"):
+            read("d")
 
 
 def test_nothing_is_left_out_in_silence():

@@ -17,6 +17,7 @@ from torchvision import models
 import transfer_bench as tb
 from transfer_bench.models import architectures
 from transfer_bench.models.architectures import fcanet, simplevit
+from transfer_bench.models.loading import ModelSpec, _network
 
 from .conftest import NETS, VGG
 
@@ -137,6 +138,12 @@ def test_a_library_architecture_takes_own_weights_and_keeps_its_preprocessing(li
     model = tb.load_model(f"{library}/resnet18", weights="w.pt", args={"num_classes": 3})
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
     torch.testing.assert_close(model(photos[0]), net((photos[0] - mean) / std))
+
+
+def test_a_copy_of_torchvisions_inception_weights_keeps_their_input_transform():
+    with torch.device("meta"):
+        spec = ModelSpec(model="torchvision/inception_v3:IMAGENET1K_V1", weights="copy.pth")
+        assert _network(spec, published=False)[0].transform_input
 
 
 class Touches:

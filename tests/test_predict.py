@@ -19,6 +19,7 @@ from wandb.proto.wandb_internal_pb2 import Record
 import transfer_bench as tb
 from transfer_bench.data.module import ImageData
 from transfer_bench.evaluation.module import TransferEvaluation
+from transfer_bench.reporting import dashboard
 from transfer_bench.runs import RunFolder
 
 from .conftest import NETS, SENET, VGG, cli, predict, save
@@ -36,6 +37,7 @@ def test_records_are_what_the_saved_images_give(vgg, senet, digits):
         "config.yaml",
         "run.json",
         "records.parquet",
+        "probes.parquet",
         "summary.csv",
         "images",
     }
@@ -229,6 +231,56 @@ def test_both_commands_log_to_wandb_offline_by_default():
         assert history(folder)[f"success_all/{VGG}"] == pd.read_csv(folder / "summary.csv")["success_all"].item()
     cli("fit --data.source mnist-sample --data.limit 64 --model.arch vgg19 --model.width 0.0625 --trainer.max_epochs 1")
     assert 0 <= history("checkpoints/mnist-sample/vgg19.fit")["validation/accuracy"] <= 1
+
+
+def test_a_study_logs_each_cell_and_a_comparison_and_runs_can_be_sent_later():
+    study = {"data": {"source": "mnist-sample", "limit": 6}, "models": {"vgg": VGG, "senet": SENET}}
+    study |= {"model": {"epsilon": 0.2, "surrogate": "vgg", "steps": [1, 4]}, "grid": {"attack": ["mi", "bim"]}}
+    Path("mine.yaml").write_text(yaml.safe_dump(study))
+    cli("run mine.yaml --wandb disabled")
+    cli("send runs/mine")
+    [cell] = Path("runs/cells").glob("mi-*")
+    [start] = [record.run for record in wandb_records(cell) if record.HasField("run")][:1]
+    config = {item.key: json.loads(item.value_json) for item in start.config.update}
+    assert (start.run_group, config["attack"], config["surrogates"], config["epsilon"]) == ("mine", "mi", "vgg", 0.2)
+    records = tb.load_results(cell).query("step == 4 and not white_box")
+    assert history(cell)["transfer"] == round(100 * records["success"].mean(), 1)
+    assert len(list(cell.glob("wandb/offline-run-*/files/media/images/samples*"))) == 6
+    [chart] = Path("runs/mine").glob("wandb/offline-run-*/files/media/table/comparison/transfer_1*")
+    assert ["mi", 4, pytest.approx(100 * records["success"].mean())] in json.loads(chart.read_text())["data"]
+
+
+def test_the_workspace_groups_by_attack():
+    pytest.importorskip("wandb_workspaces")
+    view = dashboard.workspace("someone", "transfer-bench")
+    assert view.runset_settings.groupby[0].name == "attack" and view.sections[0].panels[0].y == ["transfer"]
+    with pytest.raises(tb.InputError, match="--wandb online"):
+        cli("send runs --workspace someone")
+
+
+def test_corrected_class_names_are_another_run(digits):
+    for label in (0, 1):
+        save((digits[0][label] * 255).byte(), f"named/{'ab'[label]}/x.png")
+    flags = "--data.source named --model.victims null --model.surrogate"
+    predict(flags, json.dumps({"model": VGG, "class_names": list("bacdefghij")}))
+    with pytest.raises(tb.InputError, match="labels was"):
+        predict(flags, json.dumps({"model": VGG, "class_names": list("abcdefghij")}))
+
+
+def test_a_bare_images_target_is_checked_before_any_work(digits):
+    for index in range(5):
+        save((digits[0][index] * 255).byte(), f"bare/img/{index}.png")
+    Path("aims.csv").write_text("image,target\n" + "".join(f"IMG/{index}.PNG,4\n" for index in range(9)))
+    with pytest.raises(tb.InputError, match="target of 4 is its own label"):
+        predict("--data.source bare/img --model.targeted true --model.targets aims.csv")
+    assert not Path("run").exists()
+
+
+def test_other_programs_partial_files_are_left_alone():
+    Path("run").mkdir()
+    Path("run/.film.part").touch()
+    predict("--data.limit 1")
+    assert Path("run/.film.part").exists()
 
 
 def test_a_model_near_chance_stops_the_run(digits):

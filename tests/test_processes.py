@@ -60,7 +60,7 @@ def two_nodes(start, outs):
     return [start(predict_args(flags, out), NODE_RANK=str(node), **address) for node, out in enumerate(outs)]
 
 
-@pytest.mark.parametrize(("processes", "images"), [(2, 7), (3, 7), (2, 1)])
+@pytest.mark.parametrize(("processes", "images"), [("2 --trainer.strategy ddp_spawn", 7), (3, 7), (2, 1)])
 def test_any_number_of_processes_gives_the_records_of_one(processes, images, start):
     shared = start(predict_args(f"{RANDOM} --data.limit {images} --trainer.devices {processes} --wandb offline"))
     assert len(predict(f"{RANDOM} --data.limit {images}", out="alone")) == images * 2 * 2
@@ -109,7 +109,7 @@ def test_a_study_trains_and_attacks_on_two_processes(start):
           other: {SENET}
           new: {{fit: {{model: {{arch: vgg19, width: 0.0625}}}}}}
         fit: {{data: {{limit: 1500, batch_size: 25}}, trainer: {{max_epochs: 2}}}}
-        grid: {{attack: [pgd, fgsm], surrogate: old}}
+        grid: {{attack: [pgd, '{NETS}:Slow'], surrogate: old}}
         trainer: {{accelerator: cpu}}
     """)
     succeed(start(["run", "mine.yaml", "--wandb", "disabled", "--trainer.devices", "2"]))

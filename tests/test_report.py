@@ -1,16 +1,20 @@
 """Rates, intervals, claims and the page."""
 
+import html
 import json
+import os
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import ndimage, stats
 
 import transfer_bench as tb
-from transfer_bench.reporting import claims, rates
+from transfer_bench.reporting import claims, comparison, rates
 from transfer_bench.reporting.layout import Claim
 from transfer_bench.reporting.tables import transfer_tables
 
@@ -56,16 +60,47 @@ def test_pooled_intervals_cover_when_victims_share_images():
 
 def test_a_paired_difference_is_the_t_interval_over_images():
     values = np.random.default_rng(0).normal(2, 5, (30, 3))
-    got = claims.paired_mean(pd.Series(values.ravel()), pd.Series(np.arange(30).repeat(3)))
-    assert got == pytest.approx((values.mean(), *stats.ttest_1samp(values.mean(1), 0).confidence_interval()))
+    got, expected = comparison.paired(values.ravel(), np.arange(30).repeat(3)), stats.ttest_1samp(values.mean(1), 0)
+    assert (got.mean, got.low, got.high, got.p) == pytest.approx(
+        (values.mean(), *expected.confidence_interval(), expected.pvalue)
+    )
+
+
+def attacks(hits):
+    """Records from a matrix of attacks by images by victims."""
+    method, image, victim = np.indices(hits.shape).reshape(3, -1)
+    columns = {"method": [f"m{m}" for m in method], "image_id": image, "model": victim, "success": hits.ravel()}
+    return pd.DataFrame(columns).assign(source="s", step=1, white_box=False, label=0, clean_prediction=0)
+
+
+def test_pairs_are_corrected_by_holms_method():
+    hits = np.random.default_rng(0).random((3, 200, 4)) < np.array([0.3, 0.5, 0.33])[:, None, None]
+    found = comparison.compare("", attacks(hits), "all")
+    raw = sorted(stats.ttest_rel(hits[a].mean(1), hits[b].mean(1)).pvalue for a, b in ((0, 1), (0, 2), (1, 2)))
+    assert sorted(pair.adjusted_p for pair in found.pairs) == pytest.approx([3 * raw[0], 2 * raw[1], raw[2]], rel=1e-6)
+    assert found.ranking[0] == "m1" and found.answer.startswith("m1 transfers best")
+    assert comparison.compare("", attacks(hits[[0, 0]]), "all").answer.startswith("No clear winner")
+    lucky = np.array([[[True]] * 4, [[False]] * 4])  # four images that all agree are one chance in eight
+    assert comparison.compare("", attacks(lucky), "all").pairs[0].adjusted_p == 0.125
+
+
+def test_paired_intervals_cover():
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(2000):
+        ease = rng.random((60, 1))
+        differences = 100.0 * (rng.random((60, 4)) < ease) - 100.0 * (rng.random((60, 4)) < ease**2)
+        found = comparison.paired(differences.ravel(), np.arange(60).repeat(4))
+        covered += found.low < 100 * (1 / 2 - 1 / 3) < found.high
+    assert 0.93 < covered / 2000 < 0.97
 
 
 @pytest.mark.parametrize(
-    ("low", "high", "verdict"), [(2, 6, "held"), (1, 2.5, "not held"), (-4, -1, "not held"), (-1, 5, "undecided")]
+    ("low", "high", "verdict"),
+    [(2, 6, "held"), (1, 2.5, "not held"), (-4, -1, "not held"), (-1, 9, "undecided"), (0.1, 3.1, "undecided")],
 )
 def test_verdicts(low, high, verdict):
     claim = Claim(text="", method="a", baseline="b", points=3)
-    assert claims.Finding(claim, "", 1, 10, (low + high) / 2, low, high).verdict == verdict
+    assert claims.Finding(claim, "", 1, comparison.Difference((low + high) / 2, low, high, 0, 10)).verdict == verdict
 
 
 def test_a_claim_pairs_only_victims_that_neither_attack_touched():
@@ -74,7 +109,7 @@ def test_a_claim_pairs_only_victims_that_neither_attack_touched():
     )
     [finding] = claims.findings(tb.load_results("."), Claim(text="", method="fgsm", baseline="noise"))
     means = [100 * records[records["victim"] == SENET]["success"].mean() for records in (first, second)]
-    assert finding.images == 40 and finding.difference == pytest.approx(means[0] - means[1])
+    assert finding.difference.images == 40 and finding.difference.mean == pytest.approx(means[0] - means[1])
 
 
 def test_different_weights_budgets_and_options_are_never_pooled():
@@ -84,16 +119,21 @@ def test_different_weights_budgets_and_options_are_never_pooled():
     predict("--model.victims net.ckpt --model.options.momentum 0.5", out="runs/options")
     predict("--model.victims net.ckpt --model.step_size 0.1", out="runs/step")
     predict("--model.victims net.ckpt --model.epsilon 0.4", out="runs/budget")
+    predict("--model.victims net.ckpt --data.batch_size 3", out="runs/chunks")
+    shutil.copy(VGG, "vgg19.ckpt")  # the same surrogate under another path
+    predict("--model.victims net.ckpt --model.step_size 0.05 --model.surrogate vgg19.ckpt", out="runs/path")
     shutil.copytree("runs/budget", "runs/copy")
     summary = rates.summarise(tb.load_results("runs"))
-    assert summary["success_all_n"].tolist() == [7] * 5
+    assert summary["success_all_n"].tolist() == [7] * 7
     assert summary["setting"].nunique() == summary["victim_sha256"].nunique() == 2
 
 
 def test_the_page_shows_the_records_and_names_stay_text():
     victims = json.dumps([{"model": VGG, "name": "<b>a_b&c%</b>"}, {"model": SENET, "name": "=1+$\\x$"}])
     records = predict(
-        "--model.steps [1,2,9] --model.probes [gradient,features,maps] --data.limit 3 --model.victims", victims
+        "--model.steps [1,2,9] --model.probes [gallery,gradient,features,maps] --data.limit 3",
+        "--model.victims",
+        victims,
     )
     cli("report run --out report")
     page, table = Path("report/index.html").read_text("utf-8"), pd.read_csv("report/rates.csv")
@@ -102,9 +142,55 @@ def test_the_page_shows_the_records_and_names_stay_text():
     hits = records[(records["step"] == 9) & records["white_box"]]["success"].sum()
     assert f"<b>{100 * hits / 3:.1f}*</b><small>{hits}/3</small>" in page
     assert {path.name for path in Path("report/figures").glob("*.pdf")} == {
-        f"{n}-1.pdf" for n in ("success", "gradient", "features", "maps")
+        f"{n}-1.pdf" for n in ("gallery", "success", "gradient", "features", "maps")
     }
-    assert page.count('src="data:image/png') == page.count("src=") == 4
+    assert page.count('src="data:image/png') == page.count("src=") == 5
+    latex, markdown = (Path(f"report/tables.{kind}").read_text("utf-8") for kind in ("tex", "md"))
+    assert r"\textless{}b\textgreater{}a\_b\&c\%\textless{}/b\textgreater{} & =1+\$\textbackslash{}x\$" in latex
+    assert r"| \<b\>a\_b\&c%\</b\> |" in markdown
+
+
+@pytest.mark.skipif(not (BROWSER := shutil.which("chromium") or shutil.which("google-chrome")), reason="needs Chromium")
+def test_a_browser_shows_the_records_numbers(tmp_path):
+    victims = json.dumps([{"model": VGG, "name": "<b>a_b&c%</b>"}, SENET])
+    records = pd.concat(
+        [predict(f"--model.attack {name} --model.victims", victims, out=f"runs/{name}") for name in ("fgsm", "mi")]
+    )
+    cli("report runs")
+    probe = "<script>document.body.textContent = JSON.stringify([...document.querySelector('table').rows]"
+    probe += ".map(row => [...row.cells].map(cell => cell.innerText)))</script></body>"
+    Path("probed.html").write_text(Path("report/index.html").read_text("utf-8").replace("</body>", probe), "utf-8")
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
+    flags += " --disable-component-update --dump-dom" + " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [BROWSER, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probed.html").as_uri()]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    header, *rows = json.loads(html.unescape(re.search(r"<body>(\[.*\])", dom)[1]))
+    assert header[3:] == ["<b>a_b&c%</b>", "senet", "Transfer"] and len(rows) == 3
+    for attack, _, _, *cells in rows[:2]:
+        for victim, text in zip(["<b>a_b&c%</b>", SENET, SENET], cells, strict=True):
+            own = records[(records["attack"] == attack) & (records["victim"] == victim)]
+            hits = int((own["prediction"] != own["label"]).sum())
+            low, high = stats.binomtest(hits, 7).proportion_ci(method="wilson")
+            assert text.replace("*", "").split() == [
+                f"{100 * hits / 7:.1f}",
+                f"{hits}/7",
+                f"{100 * low:.1f}-{100 * high:.1f}",
+            ]
+
+
+def test_psnr_and_ssim(digits):
+    records = predict(f"--model.attack {NETS}:Fixed --model.options.value 0.2 --model.victims {SENET} --data.limit 1")
+    clean = digits[0][0, 0].double().numpy()
+    attacked = (clean + 0.2).clip(0, 1)
+    assert records["psnr"].item() == pytest.approx(-10 * np.log10(((attacked - clean) ** 2).mean()), abs=1e-4)
+
+    def blur(values):
+        return ndimage.gaussian_filter(values, 1.5, mode="mirror", radius=5)
+
+    a, b = blur(clean), blur(attacked)
+    spread, together = blur(clean**2 + attacked**2) - a**2 - b**2, blur(clean * attacked) - a * b
+    ssim = (2 * a * b + 1e-4) * (2 * together + 9e-4) / ((a**2 + b**2 + 1e-4) * (spread + 9e-4))
+    assert records["ssim"].item() == pytest.approx(ssim.mean(), abs=1e-3)
 
 
 def test_probes_hold_what_they_name(vgg, digits):

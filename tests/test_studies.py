@@ -58,6 +58,7 @@ def test_every_study_runs_at_a_tiny_scale(name, tiny):
     }
     fields["data"] = {"source": f"{tiny}/data"}
     fields["model"] |= {"check_accuracy": False, "steps": 1, "input_size": "auto"}
+    fields["model"].setdefault("probes", [])
     fields["report"]["steps"] = None
     fields["grid"] = grids = study.grid if isinstance(study.grid, list) else [study.grid]
     for grid in grids:  # every method stays; of what only repeats it, one value
@@ -80,7 +81,9 @@ def test_every_study_runs_at_a_tiny_scale(name, tiny):
     assert study.title.replace("'", "&#39;") in (tiny / "runs" / name / "index.html").read_text("utf-8")
     methods = set(report.records["method"])
     assert all({claim.method, claim.baseline} <= methods for claim in study.report.claims)
-    assert (tiny / "runs" / name / "figures").exists() == ("Fig." in study.title)
+    special = {"gradient", "features", "maps", "sweep"}
+    drawn = {path.name.split("-")[0] for path in (tiny / "runs" / name).glob("figures/*.pdf")}
+    assert bool(drawn & special) == ("Fig." in study.title)
 
 
 @pytest.mark.parametrize("name", SHIPPED)
@@ -181,6 +184,7 @@ def test_published_figures_stand_beside_measured_ones():
         ({"grid": {"attack": "mi", "surrogate": "vgg", "epsilom": 0.1}}, "Did you mean 'model.epsilon'"),
         ({"grid": {"attack": ["mi", "sgm"], "surrogate": "vgg"}}, "SGM needs"),
         ({"grid": {"seed": list(range(101)), "steps": list(range(100))}}, "10,100 cells"),
+        ({"report": {"claims": [{"text": "", "method": "mi", "baseline": "fgms"}]}}, "Did you mean 'fgsm'"),
         ({"extends": "mine.yaml"}, "extends itself"),
         ({"report": {"published": "SWFD IIV"}}, "Unknown published table"),
         ({"report": {"victims": ["vg"]}}, "Did you mean 'vgg'"),

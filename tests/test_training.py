@@ -103,6 +103,22 @@ def test_training_resumes_to_the_same_weights_and_overwrites_nothing(capsys):
     assert Path("whole.ckpt").read_bytes() == before
 
 
+def test_a_failure_in_the_last_write_or_a_trial_run_spoils_nothing(monkeypatch):
+    cli(f"{QUICK} --trainer.max_epochs 2 --out whole.ckpt")
+    cli(f"{QUICK} --trainer.max_epochs 2 --out net.ckpt --trainer.fast_dev_run true")
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr(checkpoint, "save", None)
+        cli(f"{QUICK} --trainer.max_epochs 2 --out net.ckpt")
+    cli(f"{QUICK} --trainer.max_epochs 2 --out net.ckpt")
+    assert tb.load_model("net.ckpt").weights_sha256() == tb.load_model("whole.ckpt").weights_sha256()
+
+
+def test_max_steps_alone_is_not_capped():
+    flags = "--data.limit 8 --data.validation 0.002 --model.arch vgg19 --model.width 0.0625 --trainer.max_steps 12"
+    cli(f"fit --data.source mnist-sample {flags} --wandb disabled --out net.ckpt")
+    assert checkpoint.read(Path("net.ckpt"))["state_dict"]["stem.0.1.num_batches_tracked"] == 12
+
+
 def test_bfloat16_is_the_default_where_it_is_native(monkeypatch):
     monkeypatch.setattr("transfer_bench.cli.fit.native_bfloat16", lambda device: True)
     for flags, expected in (("", "bf16-mixed"), ("--trainer.precision 32", "32-true")):

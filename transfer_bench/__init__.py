@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .attacks.api import attack
+    from .attacks.conformance import check_attack
     from .errors import InputError
     from .models.classifier import Classifier, Ensemble
     from .models.loading import load_model
     from .reporting.results import load_results
 
-__all__ = ["Classifier", "Ensemble", "InputError", "attack", "load_model", "load_results"]
+__all__ = ["Classifier", "Ensemble", "InputError", "attack", "check_attack", "load_model", "load_results"]
 
 # Imported on first use, so that `transfer-bench --help` does not wait for torch.
 _HOMES = {
@@ -18,6 +19,7 @@ _HOMES = {
     "Ensemble": ".models.classifier",
     "InputError": ".errors",
     "attack": ".attacks.api",
+    "check_attack": ".attacks.conformance",
     "load_model": ".models.loading",
     "load_results": ".reporting.results",
 }

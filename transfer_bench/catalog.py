@@ -43,6 +43,13 @@ ARCHITECTURES = {
     "simplevit": "Six-layer vision transformer with no class token",
 }
 
+DEFENCES = {
+    "jpeg": "JPEG compression (quality: 75)",
+    "bit-depth": "Fewer grey levels (bits: 4)",
+    "resize-pad": "A random shrink, placed at random on black (smallest: 0.9)",
+    "median": "A median filter (radius: 1)",
+}
+
 DATA_SETS = {
     "mnist": "70,000 digits, downloaded by torchvision",
     "cifar10": "60,000 colour images, downloaded by torchvision",

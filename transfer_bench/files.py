@@ -19,6 +19,8 @@ _PACKAGE = Path(__file__).parent
 # A wheel carries the configs inside the package; a checkout has them beside it.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 STUDIES = CONFIGS / "studies"
+SCRATCH = "." + "[0-9a-f]" * 16 + ".*.part"
+"""What `replacing` leaves behind if its process is killed."""
 
 
 @contextmanager

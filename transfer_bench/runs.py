@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .errors import InputError, blaming, differences
-from .files import replacing, write_text
+from .files import SCRATCH, replacing, write_text
 
 FORMAT = 1
 
@@ -27,6 +28,7 @@ RECORD = pa.schema(
         "prediction": pa.int64(),
         "linf": pa.float64(),
         "l2": pa.float64(),
+        "ssim": pa.float64(),
         "white_box": pa.bool_(),
         "surrogate_prediction": pa.int64(),
         "no_gradient": pa.bool_(),
@@ -98,7 +100,8 @@ class RunFolder:
             return []
         pending = self.missing(chunks)
         earlier = self.manifest()["provenance"] if len(pending) < chunks else []
-        for scratch in list(self.path.rglob(".*.part")):
+        leftovers = (self.path.glob(SCRATCH), self.chunks.glob(SCRATCH), (self.path / "images").rglob(SCRATCH))
+        for scratch in list(chain(*leftovers)):
             scratch.unlink()
         if not earlier:  # pictures from a first chunk that never finished may belong to other settings
             shutil.rmtree(self.path / "images", ignore_errors=True)

@@ -1,5 +1,5 @@
 title: "Sensitive features, Fig. 1: where three ImageNet models look"
-data: {source: data/nips2017, limit: 6}
+data: {source: data/nips2017, limit: 3}
 models:
   ResNet-50: timm/resnet50.tv_in1k
   ShuffleNet v2: torchvision/shufflenet_v2_x1_0:IMAGENET1K_V1

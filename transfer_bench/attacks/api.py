@@ -1,7 +1,6 @@
 """`tb.attack`: any attack from Python, on the same tuned path as `predict`."""
 
 import warnings
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
+from ..hardware import true_float32
 from ..models.classifier import classifiers
 from ..models.surrogate import Surrogate
 from ..models.tuning import parse_precision
@@ -23,7 +23,7 @@ NO_GRADIENT = "had no gradient at any step, so the attack could not steer them. 
 @contextmanager
 def own_autograd(device: torch.device) -> Iterator[None]:
     """Set the caller's inference mode and autocast aside: attacks need gradients, and choose their own precision."""
-    with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device.type, enabled=False):
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device.type, enabled=False), true_float32():
         yield
 
 
@@ -88,7 +88,7 @@ def attack(
             if (targets == labels).any():
                 raise InputError(f"Image {int((targets == labels).nonzero()[0])}'s target is its own label.")
         job = plan.job(images, labels, targets, tuned[: len(members)], tuned[len(members) :], seed)
-        [(_, delta)] = deque(plan.perturbations(job), maxlen=1)
+        delta = plan.final(job)
         if stuck := int(job.no_gradient.sum()):
             warnings.warn(f"{stuck} of {len(images)} images {NO_GRADIENT}: try loss='logit'.", stacklevel=2)
         return plan.threat.apply(images, delta)

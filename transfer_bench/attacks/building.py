@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from pydantic import validate_call
+from pydantic import TypeAdapter, validate_call
 
 from ..catalog import ATTACKS
 from ..errors import InputError, blaming, unknown
@@ -22,8 +22,7 @@ def build_attack(attack: AttackRef, options: Mapping[str, Any]) -> tuple[str, di
     if isinstance(attack, str):
         recipe = _recipe(attack)
         name, built = attack.rpartition(":")[2], _call(recipe, attack, options)
-        known = inspect.signature(recipe).parameters
-        options = {key: options[key] for key in known if key in options and options[key] != known[key].default}
+        options = dict(_changed(recipe, options))
     elif options:
         raise InputError(f"Options ({', '.join(options)}) apply to a named attack. Set them on this one's parts.")
     elif isinstance(attack, Mapping):
@@ -35,6 +34,15 @@ def build_attack(attack: AttackRef, options: Mapping[str, Any]) -> tuple[str, di
     if not isinstance(built, Attack):
         raise InputError(f"{name} gives a {type(built).__name__}, not an Attack.")
     return name, dict(options), built
+
+
+def _changed(recipe: Callable[..., Any], options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Options that differ from their defaults, as the recipe reads them: YAML gives `1e-3` as text."""
+    for key, parameter in inspect.signature(recipe, eval_str=True).parameters.items():
+        if key in options:
+            adapter = TypeAdapter(Any if parameter.annotation is parameter.empty else parameter.annotation)
+            if (value := adapter.validate_python(options[key])) != parameter.default:
+                yield key, adapter.dump_python(value, mode="json")
 
 
 def _recipe(name: str) -> Callable[..., Any]:

@@ -120,4 +120,5 @@ class Noise(Attack):
         return 0
 
     def run(self, job: Job) -> Iterator[Tensor]:
-        yield job.threat.budget * job.threat.direction(job.normal(job.images.shape))
+        threat = job.threat
+        yield threat.project(job.images, threat.budget * threat.direction(job.normal(job.images.shape)))

@@ -126,6 +126,6 @@ class SaliencyMap(Attack):
                 pair = places[list(divmod(int(saliency.argmax()), len(places)))]
                 delta[index].view(-1)[pair] += self.theta
                 free[index, pair] = False
-            yield delta
+            yield job.threat.project(images, delta)
             if not active.any():
                 return

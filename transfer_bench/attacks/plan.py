@@ -1,7 +1,7 @@
 """An attack with its threat and schedule settled: what `tb.attack` and `predict` both run."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from itertools import islice
 from random import Random
 from typing import Any
@@ -84,7 +84,7 @@ class Plan:
             "attack": self.name,
             "options": self.options,
             "recipe": self.attack.describe(),
-            "threat": asdict(self.threat) | {"budget": self.threat.budget},
+            "threat": self.threat.describe(),
             "steps": self.scored_steps,
             "step_size": self.step_size,
         }
@@ -114,6 +114,10 @@ class Plan:
             Random(derive(seed, "scalars", chunk)),
             generator(seed, "tensors", chunk, device=images.device),
         )
+
+    def final(self, job: Job) -> Tensor:
+        [(_, delta)] = deque(self.perturbations(job), maxlen=1)
+        return delta
 
     def perturbations(self, job: Job) -> Iterator[tuple[int, Tensor]]:
         """Each step, counted from 1, with the perturbation after it."""

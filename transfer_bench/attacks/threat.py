@@ -1,9 +1,9 @@
 """What the attacker may do and wants: the norm, the budget and the goal."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from fractions import Fraction
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -65,6 +65,13 @@ class Threat:
         """The budget that is spent: for L-inf with rounding, `epsilon` rounded down to whole grey levels."""
         return self.levels / 255 if self.rounding and self.norm == "linf" else self.epsilon
 
+    def describe(self) -> dict[str, Any]:
+        return asdict(self) | {"budget": self.budget}
+
+    def columns(self) -> dict[str, Any]:
+        """The same, as records name it."""
+        return {"rounded" if key == "rounding" else key: value for key, value in self.describe().items()}
+
     def pixel_scale(self, images: Tensor) -> float:
         """How far each pixel moves in an even perturbation of norm 1. It carries L-inf radii over to L2."""
         return 1 if self.norm == "linf" else images[0].numel() ** -0.5
@@ -109,7 +116,8 @@ class Threat:
         """
         ramp = torch.linspace(1, 1.01, delta[0].numel(), device=delta.device).view_as(delta[0])
         lowest, highest = -(images * 255 + 1e-3).floor(), ((1 - images) * 255 + 1e-3).floor()
-        allowed = length(delta.double() * 255).clamp_max(self.budget * 255) * (1 + 1e-7)
+        # Squared lengths in whole levels, which integers hold exactly.
+        allowed = (length(delta * 255).square() + 0.01).long().clamp_max(math.floor((self.budget * 255) ** 2 + 1e-9))
 
         def at(scale: Tensor) -> Tensor:
             return (delta * 255 * ramp * scale).round().clamp(lowest, highest)
@@ -118,6 +126,6 @@ class Threat:
         high = (2 / (delta.abs().amax((1, 2, 3), keepdim=True) * 255).clamp(1e-3, 1)).expand_as(low)
         for _ in range(24):
             middle = (low + high) / 2
-            fits = length(at(middle).double()) <= allowed
+            fits = at(middle).long().square().sum((1, 2, 3), keepdim=True) <= allowed
             low, high = torch.where(fits, middle, low), torch.where(fits, high, middle)
         return at(low)

@@ -9,6 +9,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 
 from .. import catalog
@@ -36,7 +37,15 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("runs", type=Path, nargs="+", help="run folders, or folders that hold them")
     report.add_argument("--out", type=Path, default=Path("report"), help="the report's folder (default: report)")
 
-    commands.add_parser("list", help="show the attacks, architectures, data sets and studies")
+    commands.add_parser("audit", help="find out how exposed one model is")
+    commands.add_parser("score", help="score saved adversarial images on new victims")
+
+    send = commands.add_parser("send", help="log finished runs and their comparison to Weights & Biases")
+    send.add_argument("runs", type=Path, help="a study's folder, or a folder of runs")
+    send.add_argument("--wandb", choices=["offline", "online"], default="offline", help="only `online` uploads")
+    send.add_argument("--workspace", metavar="ENTITY", help="also save a workspace under this W&B account or team")
+
+    commands.add_parser("list", help="show the attacks, architectures, defences, data sets and studies")
     return parser
 
 
@@ -45,6 +54,7 @@ def _list() -> None:
     sections = {
         "Attacks": catalog.ATTACKS,
         "Architectures": catalog.ARCHITECTURES,
+        "Defences": catalog.DEFENCES,
         "Data sets": catalog.DATA_SETS,
         "Studies": dict(sorted(studies.items())),
     }
@@ -62,6 +72,8 @@ def run_command(args: Sequence[str]) -> None:
         from .predict import PredictCLI
 
         PredictCLI.from_args(args)
+    elif args and args[0] in ("audit", "score"):
+        getattr(import_module(f".{args[0]}", __name__), args[0])(args[1:])
     else:
         parser = _parser()
         options, overrides = parser.parse_known_args(args)
@@ -82,6 +94,10 @@ def run_command(args: Sequence[str]) -> None:
             from ..reporting.report import write_report
 
             write_report(options.runs, options.out)
+        elif options.command == "send":
+            from .send import send
+
+            send(options.runs, options.wandb, options.workspace)
         else:
             _list()
 
@@ -107,7 +123,8 @@ def main() -> None:
 
 
 def _exit(status: int) -> None:
-    if int(os.environ.get("WORLD_SIZE", os.environ.get("SLURM_NTASKS", 1))) > 1:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
         # An orderly exit would wait on the other processes, which are waiting on this one.
         sys.stdout.flush()
         os._exit(status)

@@ -1,6 +1,7 @@
 """`lightning fit`."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -29,7 +30,7 @@ SCHEDULE = (
 class FitCLI(Command):
     name = "fit"
     module = ClassifierTraining
-    own_defaults: ClassVar = {"max_epochs": 10, "num_sanity_val_steps": 0, "enable_model_summary": False}
+    own_defaults: ClassVar = {"num_sanity_val_steps": 0, "enable_model_summary": False}
     model: ClassifierTraining
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
@@ -37,6 +38,10 @@ class FitCLI(Command):
         parser.add_argument("--out", type=str | None, help="The checkpoint. By default checkpoints/DATA/ARCH.ckpt.")
         parser.add_argument("--half", type=bool, default=False, help="Store the weights in float16, at half the size.")
         parser.set_defaults({"data.batch_size": 128})
+
+    def before_instantiate_classes(self) -> None:
+        if self.options.trainer.max_epochs is None and self.options.trainer.max_steps < 0:
+            self.options.trainer.max_epochs = 10
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         asked = self.options.trainer
@@ -50,7 +55,7 @@ class FitCLI(Command):
         return super().instantiate_trainer(**kwargs)
 
     def work(self, parent: Path | None) -> Path:
-        options, data, arch = self.options, self.datamodule, self.model.arch
+        options, data, arch = self.options, self.datamodule, re.split("[:.]", self.model.arch)[-1]
         if options.seed_everything is not False:
             seed_everything(options.seed_everything, verbose=False)
         self.model.build_for(data)
@@ -66,6 +71,9 @@ class FitCLI(Command):
             parent / f"{arch}-{digest(settings)[:10]}.ckpt" if parent else f"checkpoints/{data.short_name}/{arch}.ckpt"
         )
         path = Path(options.out or default).expanduser()
+        if options.trainer.fast_dev_run:  # a trial, which stores nothing
+            self.trainer.fit(self.model, datamodule=data)
+            return path
         config = self.config_yaml(out=str(path))
         writer = CheckpointWriter(path, self.model, data, settings, config, options.wandb, options.wandb_group)
         if writer.already_trained():

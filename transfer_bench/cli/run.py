@@ -9,15 +9,18 @@ import torch
 import yaml
 from lightning.pytorch.utilities import rank_zero_only
 
+from ..catalog import ARCHITECTURES
 from ..data.module import ImageData
-from ..errors import InputError, blaming
+from ..errors import InputError, blaming, unknown
 from ..estimate import Estimator, in_words
 from ..evaluation.module import TransferEvaluation
 from ..evaluation.store import Store
 from ..files import digest, write_text
 from ..models.loading import ModelSpec
+from ..reporting.dashboard import log_study
 from ..reporting.layout import StudyCell, StudyIndex
 from ..reporting.report import write_report
+from ..reporting.results import method_label
 from ..study import ROLES, Cell, Config, Study, merged, nested
 from .base import Command
 from .fit import FitCLI
@@ -47,8 +50,12 @@ def run_study(name: str, out: Path, flags: Sequence[str], *, scale: str, dry_run
     if runner.first.trainer.is_global_zero:
         study = runner.study
         index = StudyIndex(title=study.title, scale=scale, layout=study.report, cells=cells, missing=runner.missing)
-        write_text(folder / "study.json", index.model_dump_json(indent=1) + "\n")
-        write_report(folder, folder)
+        path, text = folder / "study.json", index.model_dump_json(indent=1) + "\n"
+        changed = not path.exists() or path.read_text("utf-8") != text
+        write_text(path, text)
+        report = write_report(folder, folder)
+        if changed:
+            log_study(report, folder, runner.first.options.wandb)
 
 
 class Runner:
@@ -63,8 +70,14 @@ class Runner:
         trainings = {key: study.training(name, overrides) for key, name in names.items()}
         self.fits = {key: self._command(FitCLI, config) for key, config in trainings.items() if config is not None}
         self.first = self._command(PredictCLI, self._config(self.cells[0]))
-        for cell in self.cells:
-            self._parts(cell)
+        plans = [self._parts(cell)[0].plan for cell in self.cells]
+        methods = {
+            cell.label or method_label(plan.name, plan.options) for cell, plan in zip(self.cells, plans, strict=True)
+        }
+        if "attack" not in overrides.get("model", {}):
+            for name in (name for claim in study.report.claims for name in (claim.method, claim.baseline)):
+                if name not in methods and name.partition(" (helpers=")[0] not in methods:
+                    raise unknown("method in a claim", name, sorted(methods))
 
     def _config(self, cell: Cell) -> Config:
         """The cell's `predict` config, with each model described in full."""
@@ -97,7 +110,7 @@ class Runner:
         lines = [f"train {self.specs[key].label}" for key in self.fits] + list(map(self._name, self.cells))
         print(*lines, f"{len(self.fits)} model(s) to train and {len(self.cells)} cell(s).", sep="\n", flush=True)
         for key, fit in self.fits.items():
-            total += estimator.training(self.specs[key], fit.model, fit.datamodule, fit.trainer.max_epochs or 1)
+            total += estimator.training(self.specs[key], fit.model, fit.datamodule, max(1, fit.trainer.max_epochs or 1))
         total += sum(estimator.cell(*self._parts(cell)) for cell in self.cells)
         print(f"Estimated time from scratch, on one {estimator.device.type} device here: about {in_words(total)}.")
 
@@ -136,7 +149,9 @@ class Runner:
     def train(self, parent: Path) -> None:
         for key, fit in self.fits.items():
             say(f"Model {self.specs[key].label}", flush=True)
-            self.specs[key] = ModelSpec.of(self.specs[key].model_dump() | {"model": str(fit.execute(parent))})
+            trained = {"model": str(fit.execute(parent))}
+            trained |= {} if fit.model.arch in ARCHITECTURES else {"architecture": fit.model.arch}
+            self.specs[key] = ModelSpec.of(self.specs[key].model_dump() | trained)
         self.fits.clear()
 
     def attack(self, parent: Path) -> list[tuple[Cell, Path]]:

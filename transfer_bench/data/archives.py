@@ -13,14 +13,15 @@ from torch import Tensor
 
 from ..errors import InputError, blaming
 from .imageset import ImageSet, decode, from_array
+from .tables import HEADERS, plain_header
 
 
-def from_idx(images: Path, split: str) -> ImageSet:
+def from_idx(images: Path, split: str, first_label: int) -> ImageSet:
     labels = images.with_name(images.name.replace("images", "labels").replace("idx3", "idx1"))
     pixels, classes = _read_idx(images, 3), _read_idx(labels, 1)
     if len(pixels) != len(classes):
         raise InputError(f"{images} has {len(pixels)} images, but {labels} has {len(classes)} labels.")
-    return from_array(pixels, classes.tolist(), split)
+    return from_array(pixels, (classes.astype(int) - first_label).tolist(), split)
 
 
 def _read_idx(path: Path, dimensions: int) -> np.ndarray:
@@ -32,7 +33,7 @@ def _read_idx(path: Path, dimensions: int) -> np.ndarray:
         return np.frombuffer(data, np.uint8, offset=4 + 4 * dimensions).reshape(shape)
 
 
-def from_parquet(shards: list[Path], split: str) -> ImageSet:
+def from_parquet(shards: list[Path], split: str, first_label: int) -> ImageSet:
     """Labels are read at once; images stream, a row group at a time."""
     places: list[tuple[Path, str, int, int]] = []
     labels: list = []
@@ -44,12 +45,16 @@ def from_parquet(shards: list[Path], split: str) -> ImageSet:
                 raise InputError(f"{shard} has no image column, a struct with `bytes`.")
             for group in range(file.num_row_groups):
                 places += [(shard, column, group, row) for row in range(file.metadata.row_group(group).num_rows)]
-            label = next((name for name in ("label", "labels", "fine_label") if name in schema.names), None)
+            label = next(
+                (name for header in HEADERS["label"] for name in schema.names if plain_header(name) == header), None
+            )
             labels += file.read([label])[label].to_pylist() if label else [None] * file.metadata.num_rows
             features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     missing = [value in (None, -1) for value in labels]  # -1 marks a split whose labels are withheld
     if any(missing) and not all(missing):
         raise InputError(f"{places[missing.index(True)][0]} has images without a label, though others have one.")
+
+    labels = [value - first_label if isinstance(value, int) else value for value in labels]
 
     @lru_cache(maxsize=1)
     def row_group(shard: Path, column: str, group: int) -> pa.ChunkedArray:

@@ -1,7 +1,7 @@
 """Image files on disk: in a folder per class, listed in a CSV, or bare."""
 
 import os
-import unicodedata
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,11 +9,9 @@ from pathlib import Path, PurePosixPath
 
 from ..errors import InputError
 from .imageset import ImageSet, decode
+from .names import SUFFIXES, composed, match_files
 from .tables import parse_classes, read_table
 
-# HEIC is listed though Pillow cannot read it, so that such a photograph is refused by name and not passed over.
-SUFFIXES = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".heic"}
-SUFFIXES |= {".heif", ".ppm", ".pgm", ".pbm"}
 CLUTTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "icon\r"})
 
 
@@ -28,62 +26,54 @@ def visible_files(root: Path) -> list[Path]:
 
     found = []
     for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
-        folders[:] = filter(wanted, folders)
+        above = {place.resolve() for place in (Path(folder), *Path(folder).parents)}  # a link to one would loop
+        folders[:] = [name for name in folders if wanted(name) and Path(folder, name).resolve() not in above]
         found += [Path(folder, name) for name in names if wanted(name)]
-    return sorted(found, key=lambda path: _composed(path.as_posix()))
+    return sorted(found, key=lambda path: composed(path.as_posix()))
 
 
 def image_files(root: Path, files: Sequence[Path]) -> list[Path]:
     if not (images := [file for file in files if file.suffix.lower() in SUFFIXES]):
         raise InputError(f"{root} holds no images, IDX files or Parquet shards.")
+    if garbled := [image for image in images if re.search("[\ud800-\udfff]", str(image))]:
+        raise InputError(f"The name {str(garbled[0])!a} is not UTF-8: rename the file.")
     notes = {".csv", ".tsv", ".txt", ".md", ".json", ".yaml", ".xml"}
     if other := [file for file in files if file.suffix.lower() not in SUFFIXES | notes]:
         warnings.warn(f"Left out {len(other)} file(s) with no image suffix, such as {other[0]}.", stacklevel=2)
     return images
 
 
+def from_files(root: Path, images: list[Path]) -> ImageSet:
+    return _files(images, [_relative(image, root) for image in images])
+
+
 def from_folders(root: Path, images: list[Path], first_label: int | None) -> ImageSet:
     """Bare images, or one folder per class. A folder named by a number is that class index."""
+    if {_relative(image, root).parts[0] for image in images} == {"images"}:
+        root /= "images"
     places = [_relative(image, root).parts[:-1] for image in images]
-    if not any(places) or {place[:1] for place in places} == {("images",)}:
-        return _files(images, [_relative(image, root) for image in images])
+    if not any(places):
+        return from_files(root, images)
     if not all(places):
         raise InputError(f"{images[places.index(())]} lies beside the class folders: move it into one, or away.")
     labels = parse_classes([place[0] for place in places], first_label or 0)
-    return replace(_files(images, [_relative(image, root) for image in images]), labels=labels).interleaved()
+    return replace(from_files(root, images), labels=labels).interleaved()
 
 
 def from_table(path: Path, images: list[Path], first_label: int | None) -> ImageSet:
     """The images that a CSV lists, in its order."""
     table = read_table(path, first_label)
     names = [_relative(image, path.parent) for image in images]
-    rows = match_names(table.images, names, path)
+    rows = match_files(table.images, [name.as_posix() for name in names], str(path))
     if len(set(rows)) < len(images):
         unlisted = images[min(set(range(len(images))) - set(rows))]
         message = f"Left out {len(images) - len(set(rows))} image(s) that {path} does not list, such as {unlisted}."
         warnings.warn(message, stacklevel=2)
     chosen = _files([images[row] for row in rows], [names[row] for row in rows])
-    return replace(chosen, labels=table.labels, targets=table.targets)
-
-
-def match_names(typed: Sequence[str], names: Sequence[PurePosixPath], table: Path) -> list[int]:
-    """The index in `names` of each typed name, which may leave out the suffix and any leading folders."""
-    meanings: dict[str, list[int]] = {}
-    for index, name in enumerate(names):
-        for form in {name, name.with_suffix("")}:
-            for start in range(len(form.parts)):
-                meanings.setdefault("/".join(form.parts[start:]).casefold(), []).append(index)
-    rows = []
-    for text in typed:
-        key = _composed(PurePosixPath(text).as_posix()).casefold()
-        found = meanings.get(key, [])
-        found = [index for index in found if names[index].as_posix().casefold() == key] or found
-        if not found:
-            raise InputError(f"{table} lists {text!r}, but there is no such image in its folder.")
-        if len(found) > 1:
-            raise InputError(f"{table} lists {text!r}, which could be {names[found[0]]} or {names[found[1]]}.")
-        rows.append(found[0])
-    return rows
+    labels = table.labels
+    if labels is None and all("/" in name for name in chosen.ids):  # a file of targets, beside class folders
+        labels = parse_classes([name.partition("/")[0] for name in chosen.ids], first_label or 0)
+    return replace(chosen, labels=labels, targets=table.targets)
 
 
 def _files(paths: list[Path], names: list[PurePosixPath]) -> ImageSet:
@@ -97,9 +87,4 @@ def _files(paths: list[Path], names: list[PurePosixPath]) -> ImageSet:
 
 
 def _relative(file: Path, root: Path) -> PurePosixPath:
-    return PurePosixPath(_composed(file.relative_to(root).as_posix()))
-
-
-def _composed(name: str) -> str:
-    """macOS stores an accent apart from its letter; a typed name does not."""
-    return unicodedata.normalize("NFC", name)
+    return PurePosixPath(composed(file.relative_to(root).as_posix()))

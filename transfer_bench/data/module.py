@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -28,6 +28,9 @@ class Scanned:
     images: ImageSet
     shape: tuple[int, int, int]
     sha256: str
+
+    def describe(self) -> dict[str, Any]:
+        return {"sha256": self.sha256, "images": len(self.images), "shape": self.shape}
 
 
 @dataclass
@@ -81,6 +84,12 @@ class ImageData(LightningDataModule):
         self.pending: Sequence[int] | None = None
         """The chunks that `predict` still has to do, if not all."""
         self._published: dict[Published, ImageSet] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned process reads the images again."""
+        return {key: value for key, value in vars(self).items() if key not in ("to_attack", "to_learn")} | {
+            "_published": {}
+        }
 
     @property
     def short_name(self) -> str:

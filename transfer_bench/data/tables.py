@@ -10,8 +10,8 @@ from ..errors import InputError, blaming
 # Headers, compared without case, spaces or punctuation. Earlier ones win.
 HEADERS = {
     "image": ("imageid", "filename", "file", "image", "imagename", "filepath", "imagepath", "path", "id", "name"),
-    "label": ("truelabel", "label", "class", "classid", "classname", "category"),
-    "target": ("targetclass", "target", "targetlabel", "targetedlabel"),
+    "label": ("truelabel", "label", "labels", "finelabel", "class", "classid", "classname", "category"),
+    "target": ("targetclass", "target", "targetlabel", "targetid", "targetedlabel"),
 }
 
 
@@ -61,15 +61,23 @@ def parse_classes(values: list[str], first: int) -> list[int] | list[str]:
     return values
 
 
+def plain_header(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell.casefold())
+
+
 def _find_header(path: Path, lines: list[str]) -> tuple[list[tuple[int, list[str]]], dict[str, tuple[str, int]]]:
     """The numbered rows under the first header, and the name and position of each role's column."""
     for start, line in enumerate(lines[:10]):
         for delimiter in ",;\t":
-            names = [re.sub(r"[\W_]", "", cell.casefold()) for cell in next(csv.reader([line], delimiter=delimiter))]
+            names = [plain_header(cell) for cell in next(csv.reader([line], delimiter=delimiter))]
             found = {role: next((h for h in headers if h in names), "") for role, headers in HEADERS.items()}
             columns = {role: (header, names.index(header)) for role, header in found.items() if header}
             if "image" not in columns or len(columns) < 2:
                 continue
+            used = {header for header, _ in columns.values()}
+            for role in ("label", "target"):
+                if role not in columns and (near := [name for name in names if role in name and name not in used]):
+                    raise InputError(f"{path} has a column {near[0]!r}: call it {role} to use it, or something else.")
             if twice := [header for header, _ in columns.values() if names.count(header) > 1]:
                 raise InputError(f"{path} has two columns named {twice[0]!r}.")
             reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)

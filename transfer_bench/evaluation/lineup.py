@@ -11,6 +11,7 @@ from torch import Tensor
 from ..attacks.api import shared_class_count
 from ..data.module import Scanned
 from ..errors import InputError
+from ..hardware import true_float32
 from ..models.classifier import Classifier, InputSize
 from ..models.loading import ModelSpec
 from ..models.surrogate import checked_logits
@@ -26,10 +27,7 @@ def logits_of(model: Classifier, images: Tensor) -> Tensor:
     """Plain float32 logits, computed in pieces."""
     height, width = model.input_size or images.shape[2:]
     size = max(1, SCORING_PIXELS.get(images.device.type, SCORING_PIXELS["cpu"]) // (height * width))
-    cudnn = torch.backends.cudnn
-    with cudnn.flags(
-        enabled=cudnn.enabled, benchmark=cudnn.benchmark, deterministic=cudnn.deterministic, allow_tf32=False
-    ):
+    with true_float32():
         return torch.cat([checked_logits(model, piece) for piece in images.contiguous().split(size)])
 
 
@@ -50,10 +48,8 @@ class Lineup:
         example: Tensor,
         store: Store,
     ) -> None:
-        self.store = store
-        self.models = {
-            spec.label: store.model(spec, input_size, example.device) for spec in (*surrogates, *helpers, *victims)
-        }
+        self.store, self.specs = store, {spec.label: spec for spec in (*surrogates, *helpers, *victims)}
+        self.models = {name: store.model(spec, input_size, example.device) for name, spec in self.specs.items()}
         self.sources, self.helper_sources, self.victims = (
             [self.models[spec.label] for spec in role] for role in (surrogates, helpers, victims)
         )
@@ -73,6 +69,9 @@ class Lineup:
             if names != first and sorted(names) == sorted(first):
                 raise InputError(f"{model.name} and {named[0].name} have the same classes in different orders.")
         return named[0].class_names if named else None
+
+    def surrogate_logits(self, images: Tensor) -> Tensor:
+        return torch.stack([logits_of(model, images) for model in self.sources]).mean(0)
 
     def clean_predictions(
         self, model: Classifier, data: Scanned, rows: range, images: Callable[[], Tensor]
@@ -108,6 +107,8 @@ class Lineup:
                 "std": [round(value, 6) for value in model.std.flatten().tolist()],
                 "input_size": model.input_size,
                 "stages": model.stages,
+                "args": self.specs[name].args,
+                "defences": self.specs[name].defences,
             }
             for name, model in self.models.items()
         }

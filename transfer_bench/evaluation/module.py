@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -12,16 +13,16 @@ from torch import Tensor
 
 from ..attacks.api import own_autograd
 from ..attacks.plan import Plan
-from ..attacks.threat import Norm, length
+from ..attacks.threat import Norm
 from ..data.module import Chunk, ImageData
 from ..errors import InputError
-from ..files import digest
 from ..models.loading import ModelSpec
 from ..models.surrogate import Surrogate
 from ..models.tuning import parse_precision
-from ..runs import PROBE, RECORD
-from .lineup import Lineup, logits_of
+from ..runs import PROBE
+from .lineup import Lineup
 from .probes import Probe, measure
+from .scoring import distances, score
 from .store import Store
 from .targets import Classes, check_rule
 
@@ -59,7 +60,8 @@ class TransferEvaluation(LightningModule):
         rounding: Score 8-bit images. Turn it off for a paper's float protocol.
         input_size: Resize inside every model to this side. `auto` resizes only inside those that need one size.
         check_accuracy: Stop if a model's clean accuracy is near chance.
-        probes: Also store the `gradient`'s norm, the victims' deep `features`, or their Grad-CAM `maps`.
+        probes: What to store for figures: a `gallery` of three images (the default), the `gradient`'s norm, the
+            victims' deep `features`, or their Grad-CAM `maps`.
         seed: Decides every random draw.
     """
 
@@ -84,8 +86,10 @@ class TransferEvaluation(LightningModule):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        self.roles = _specs(surrogate), _specs(helpers), _specs(victims or surrogate)
-        _check_names(*self.roles)
+        self.roles = as_specs(surrogate), as_specs(helpers), as_specs(victims or surrogate)
+        if not self.roles[0]:
+            raise InputError("model.surrogate names no model.")
+        check_names(*self.roles)
         self.plan = Plan(
             attack,
             options or {},
@@ -100,7 +104,8 @@ class TransferEvaluation(LightningModule):
         check_rule(targets, targeted)
         self.target_rule, self.surrogate_precision = targets if targeted else None, parse_precision(precision)
         self.input_size, self.check_accuracy, self.seed = input_size, check_accuracy, seed
-        self.probes, self.store = sorted(set(probes or ())), Store()
+        default: list[Probe] = ["gallery"]
+        self.probes, self.store = sorted(set(default if probes is None else probes)), Store()
         self.on_step: Callable[[int], object] | None = None
         """Called with the chunk's image count after each step."""
 
@@ -117,19 +122,26 @@ class TransferEvaluation(LightningModule):
             watched = self.lineup.victims if {"features", "maps"} & set(self.probes) else []
             self.watched = [Surrogate(victim, example, "32") for victim in watched]
             self.classes = Classes(scanned.images, self.lineup, self.target_rule, data.first_label, self.seed)
+            if self.classes.labels is None and self.classes.targets is not None:  # could a target be its own label?
+                for chunk in map(data.chunk, range(data.chunk_count)):
+                    self.classes.of(chunk.start, chunk.ids, self.lineup.surrogate_logits(chunk.pixels.to(device) / 255))
             if self.check_accuracy and self.classes.labels is not None:
                 self.lineup.check_accuracy(scanned, self.classes.labels, device)
-        fixed = self.classes.targets
         self.settings = {
             **self.plan.describe(),
             **self.lineup.describe(),
-            "data": {"sha256": scanned.sha256, "images": len(scanned.images), "shape": scanned.shape},
-            "targets": self.classes.rule if fixed is None else f"file {digest(fixed.tolist())[:12]}",
+            "data": scanned.describe(),
+            **self.classes.describe(),
             "batch_size": data.batch_size,
             "probes": self.probes,
             "seed": self.seed,
         }
         """Everything that decides the records."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned process loads the models again."""
+        prepared = ("settings", "scanned", "lineup", "watched", "classes")
+        return {key: value for key, value in super().__getstate__().items() if key not in prepared} | {"store": Store()}
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "settings"):
@@ -146,7 +158,7 @@ class TransferEvaluation(LightningModule):
         clean = {
             model.name: lineup.clean_predictions(model, self.scanned, rows, lambda: images) for model in lineup.victims
         }
-        surrogate_logits = torch.stack([logits_of(model, images) for model in lineup.sources]).mean(0)
+        surrogate_logits = lineup.surrogate_logits(images)
         labels, targets = self.classes.of(chunk.start, chunk.ids, surrogate_logits)
         shared = {
             "image_id": chunk.ids,
@@ -155,11 +167,7 @@ class TransferEvaluation(LightningModule):
             "label": labels,
             "target": targets,
             "surrogate_prediction": surrogate_logits.argmax(1),
-            "targeted": threat.targeted,
-            "norm": threat.norm,
-            "epsilon": threat.epsilon,
-            "budget": threat.budget,
-            "rounded": threat.rounding,
+            **threat.columns(),
             "seed": self.seed,
         }
         touched = set(lineup.surrogates + lineup.helpers)
@@ -174,7 +182,8 @@ class TransferEvaluation(LightningModule):
                 seconds.append(seconds[-1] + time.perf_counter() - started)
                 passes = sum(model.passes for model in touched) / len(images)
                 at_step = {"step": step, "passes": passes, "no_gradient": job.no_gradient}
-                tables += self._score(images, adversarial, clean, shared | at_step)
+                sizes = distances(images, adversarial, rounded=threat.rounding)
+                tables.append(score(lineup, adversarial, clean, shared | at_step | sizes))
                 probed += measure(self.probes, self.watched, chunk, job, adversarial, step)
                 started = time.perf_counter()
             if self.on_step:
@@ -182,42 +191,17 @@ class TransferEvaluation(LightningModule):
         probes = pa.Table.from_pylist(probed, PROBE) if self.probes else None
         return Outcome(pa.concat_tables(tables), adversarial, seconds[1:], probes)
 
-    def _score(self, images: Tensor, adversarial: Tensor, clean: dict[str, list[int]], known: dict) -> list[pa.Table]:
-        change = adversarial.cpu().double() - images.cpu().double()
-        if self.plan.threat.rounding:  # without float32's error, so that 8/255 is recorded as 8/255
-            change = (change * 255).round() / 255
-        sizes = {"linf": change.abs().amax((1, 2, 3)), "l2": length(change).flatten()}
-        tables = []
-        for victim in self.lineup.victims:
-            sha256 = self.lineup.sha256[victim.name]
-            verdict = {
-                "victim": victim.name,
-                "victim_sha256": sha256,
-                "white_box": sha256 in self.lineup.touched,
-                "clean_prediction": clean[victim.name],
-                "prediction": logits_of(victim, adversarial).argmax(1),
-            }
-            columns = {key: _column(value, len(images)) for key, value in (known | sizes | verdict).items()}
-            tables.append(pa.table(columns, schema=RECORD))
-        return tables
 
-
-def _column(value: Any, rows: int) -> list:
-    return value.tolist() if isinstance(value, Tensor) else value if isinstance(value, list) else [value] * rows
-
-
-def _specs(models: list[Model] | Model | None) -> list[ModelSpec]:
+def as_specs(models: list[Model] | Model | None) -> list[ModelSpec]:
     return [ModelSpec.of(model) for model in (models if isinstance(models, list) else [models] if models else [])]
 
 
-def _check_names(surrogates: list[ModelSpec], helpers: list[ModelSpec], victims: list[ModelSpec]) -> None:
-    if not surrogates:
-        raise InputError("model.surrogate names no model.")
-    for role in (surrogates, helpers, victims):
+def check_names(*roles: list[ModelSpec]) -> None:
+    for role in roles:
         labels = [spec.label for spec in role]
         if twice := [label for label in labels if labels.count(label) > 1]:
             raise InputError(f"{twice[0]} is listed twice. If the two differ, give each a `name`.")
     named: dict[str, ModelSpec] = {}
-    for spec in surrogates + helpers + victims:
+    for spec in chain(*roles):
         if named.setdefault(spec.label, spec) != spec:
             raise InputError(f"Two different models are both called {spec.label}: give each a `name`.")

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2.functional import resize
 
 from ..attacks.gradcam import cam_layer, grad_cam
@@ -14,10 +15,10 @@ from ..attacks.threat import length
 from ..data.module import Chunk
 from ..models.surrogate import Surrogate
 
-Probe = Literal["gradient", "features", "maps"]
+Probe = Literal["gallery", "gradient", "features", "maps"]
 
-PICTURES, PICTURE_SIDE = 6, 160
-"""`maps` covers a run's first few images, and stores them no larger than this."""
+PICTURES, PICTURE_SIDE = 3, 128
+"""`gallery` and `maps` cover a run's first few images, and store them no larger than this."""
 
 
 def measure(
@@ -32,14 +33,24 @@ def measure(
     for index, image in enumerate(images.split(1)):
         if "gradient" in probes and job.latest_gradient is not None:
             yield row("gradient", index, "", length(job.latest_gradient[index : index + 1]).flatten())
-        pictured = "maps" in probes and chunk.start + index < PICTURES and step in (0, job.steps)
-        if pictured:
+        label = job.labels[index : index + 1]
+        pictured = (
+            {"gallery", "maps"} & set(probes) if chunk.start + index < PICTURES and step in (0, job.steps) else set()
+        )
+        if pictured:  # by nearest pixel, as averaging would hide the perturbation
             small = min(image.shape[2:]) <= PICTURE_SIDE
-            yield row("image", index, "", image[0] if small else resize(image[0], [PICTURE_SIDE]))
-        for victim in victims if pictured or "features" in probes else ():
-            layer, label = cam_layer(victim, None), job.labels[index : index + 1]
+            yield row(
+                "image", index, "", image[0] if small else resize(image[0], [PICTURE_SIDE], InterpolationMode.NEAREST)
+            )
+        if "gallery" in pictured and (model := job.surrogates[0]).has_maps:
+            layer, passes = cam_layer(model, None), model.passes
+            heat = grad_cam(model, model.trace(image.detach().requires_grad_(), [layer]), layer, label)
+            model.passes = passes  # no part of the attack's cost
+            yield row("attention", index, "", heat[0, 0])
+        for victim in victims if "maps" in pictured or "features" in probes else ():
+            layer = cam_layer(victim, None)
             trace = victim.trace(image.detach().requires_grad_(), [layer])
-            if pictured:
+            if "maps" in pictured:
                 yield row("map", index, victim.name, grad_cam(victim, trace, layer, label)[0, 0])
             if "features" in probes:
                 # Channel means, in the order of their weight for the class that the attack aims at or flees.

@@ -1,14 +1,16 @@
 """Each image's label and target, as class indices of the models."""
 
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from ..data.classes import to_indices
 from ..data.imageset import ImageSet
+from ..data.names import match_ids
 from ..data.tables import read_table
 from ..errors import InputError, unknown
+from ..files import digest
 from ..seeding import derive
 from .lineup import Lineup
 
@@ -44,6 +46,12 @@ class Classes:
         if self.labels is not None and self.targets is not None:
             _refuse_own_label(images.ids, self.labels, self.targets)
 
+    def describe(self) -> dict[str, str | None]:
+        return {
+            "labels": "surrogate" if self.labels is None else digest(self.labels.tolist())[:12],
+            "targets": self.rule if self.targets is None else f"file {digest(self.targets.tolist())[:12]}",
+        }
+
     def of(self, start: int, ids: list[str], logits: Tensor) -> tuple[Tensor, Tensor | None]:
         """For the images from `start` on, given the surrogate's clean logits."""
         rows, count = slice(start, start + len(ids)), self.lineup.classes
@@ -73,12 +81,11 @@ def _from_file(path: Path, ids: list[str], first_label: int | None) -> list:
     table = read_table(path, first_label)
     if table.targets is None:
         raise InputError(f"{path} has no target column.")
-    known = set(ids)
-    by_id: dict[str, object] = {}
-    for name, target in zip(table.images, table.targets, strict=True):
-        key = name if name in known else name.removesuffix(PurePosixPath(name).suffix)
-        if by_id.setdefault(key, target) != target:
+    by_row: dict[int, object] = {}
+    rows = match_ids(table.images, ids, str(path), others=True)
+    for name, row, target in zip(table.images, rows, table.targets, strict=True):
+        if row >= 0 and by_row.setdefault(row, target) != target:
             raise InputError(f"{path} gives {name} two different targets.")
-    if missing := [name for name in ids if name not in by_id]:
+    if missing := [name for row, name in enumerate(ids) if row not in by_row]:
         raise InputError(f"{path} has no target for {len(missing)} image(s), such as {missing[0]}.")
-    return [by_id[name] for name in ids]
+    return [by_row[row] for row in range(len(ids))]

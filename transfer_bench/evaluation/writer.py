@@ -15,9 +15,30 @@ from ..data.module import Chunk, ImageData
 from ..errors import InputError
 from ..files import replacing
 from ..hardware import device_name
-from ..reporting import rates, results, tables
+from ..reporting import dashboard, exports, rates, results
 from ..runs import RunFolder
 from .module import Outcome, TransferEvaluation
+
+
+def provenance(device: torch.device, processes: int, data: ImageData) -> dict[str, Any]:
+    return {
+        **{name: version(name) for name in ("transfer-bench", "torch", "torchvision", "lightning", "timm")},
+        "python": platform.python_version(),
+        "device": device_name(device),
+        "processes": processes,
+        "threads": torch.get_num_threads(),
+        "source": data.source,
+    }
+
+
+def finish_run(folder: RunFolder, chunks: int) -> bool:
+    """Write the records and the summary, if every chunk is there and they are not yet written."""
+    if folder.finished or folder.missing(chunks):
+        return False
+    seconds = folder.merge(chunks)
+    exports.write_csv(rates.summarise(results.read_runs([folder])), folder.path / "summary.csv")
+    folder.finish(seconds)
+    return True
 
 
 class RunWriter(Callback):
@@ -58,15 +79,8 @@ class RunWriter(Callback):
 
     def _open(self, trainer: Trainer) -> list[int]:
         self.lock = team.sole_writer(self.folder.path)
-        provenance = {
-            **{name: version(name) for name in ("transfer-bench", "torch", "torchvision", "lightning", "timm")},
-            "python": platform.python_version(),
-            "device": device_name(trainer.strategy.root_device),
-            "processes": trainer.world_size,
-            "threads": torch.get_num_threads(),
-            "source": self.data.source,
-        }
-        return self.folder.open(self.settings, provenance, self.config, self.data.chunk_count)
+        here = provenance(trainer.strategy.root_device, trainer.world_size, self.data)
+        return self.folder.open(self.settings, here, self.config, self.data.chunk_count)
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         team.exit_on_sigterm()
@@ -86,14 +100,8 @@ class RunWriter(Callback):
         team.leader_does(lambda: self._finish(trainer))
 
     def _finish(self, trainer: Trainer) -> None:
-        folder, count = self.folder, self.data.chunk_count
-        if folder.finished or folder.missing(count):
-            return
-        seconds = folder.merge(count)
-        summary = rates.summarise(results.read_runs([folder]))
-        tables.write_csv(summary, folder.path / "summary.csv")
-        tracking.log_run(self.wandb, folder.path, self.group, self.settings, summary, trainer.loggers)
-        folder.finish(seconds)
+        if finish_run(self.folder, self.data.chunk_count):
+            dashboard.log_run(self.folder, self.wandb, self.group, trainer.loggers)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if self.lock:

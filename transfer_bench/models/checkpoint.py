@@ -1,11 +1,12 @@
 """Our own checkpoints: plain data that describes a trained model whole."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from ..catalog import ARCHITECTURES
 from ..errors import InputError
 from ..files import replacing
 from . import architectures, weights
@@ -46,8 +47,15 @@ def read(path: Path) -> dict[str, Any]:
     return contents
 
 
-def load(path: Path) -> Classifier:
+def load(path: Path, architecture: str | None = None) -> Classifier:
+    """A user's own architecture is imported only if they name it again: a file never chooses what code runs."""
     contents = read(path)
-    module = architectures.build(Blueprint(**contents["blueprint"]))
+    blueprint = Blueprint(**contents["blueprint"])
+    if blueprint.arch not in ARCHITECTURES and architecture is None:
+        raise InputError(
+            f"{path} needs the code {blueprint.arch!r}. If you trust it, name it:"
+            f" {{model: {path}, architecture: '{blueprint.arch}'}}."
+        )
+    module = architectures.build(replace(blueprint, arch=architecture or blueprint.arch))
     weights.load_into(module, contents["state_dict"], path)
     return Classifier(module, mean=contents["mean"], std=contents["std"], class_names=contents["class_names"])

@@ -27,6 +27,7 @@ class Classifier(nn.Module):
         stages: Names of the layers that feature attacks and Grad-CAM read, shallow to deep. Found automatically
             for torchvision's and timm's families.
         name: What records and reports call the model.
+        defences: Layers on the 0..1 pixels, which run first.
         class_names: One name per logit, used to match a data set's class names.
     """
 
@@ -42,10 +43,11 @@ class Classifier(nn.Module):
         input_size: InputSize = "auto",
         stages: Sequence[str] | None = None,
         name: str | None = None,
+        defences: Sequence[nn.Module] = (),
         class_names: Sequence[str] | None = None,
     ) -> None:
         super().__init__()
-        self.module = module
+        self.module, self.defences = module, nn.Sequential(*defences)
         self.name = name or type(module).__name__
         self.class_names = None if class_names is None else list(class_names)
         for key, values in (("mean", mean), ("std", std)):
@@ -53,7 +55,8 @@ class Classifier(nn.Module):
         if not ((self.std > 0) & (self.std <= 1)).all() or self.mean.abs().max() > 1:
             raise InputError(f"{self.name}: give mean and std on the 0..1 scale, with std above 0; got {mean}, {std}.")
         self.resize_to(input_size)
-        self.stages = tuple(find_stages(module) if stages is None else stages)
+        scripted = isinstance(module, torch.jit.ScriptModule)  # whose layers cannot be read
+        self.stages = tuple((() if scripted else find_stages(module)) if stages is None else stages)
         self.channels_last = channels_come_last(module)
         for stage in self.stages:
             self.layer_name(stage)
@@ -68,7 +71,8 @@ class Classifier(nn.Module):
         return self.module(self.prepare(images))
 
     def prepare(self, images: Tensor) -> Tensor:
-        """Resize and normalise. Grey images broadcast to a colour model's three channels."""
+        """Defend, resize and normalise. Grey images broadcast to a colour model's three channels."""
+        images = self.defences(images)
         if self.input_size and images.shape[-2:] != self.input_size:
             images = F.interpolate(images, self.input_size, mode="bilinear", antialias=True)
         return (images - self.mean.to(images.device)) / self.std.to(images.device)

@@ -11,8 +11,9 @@ from torch import nn
 
 from ..errors import InputError, blaming, unknown
 from ..files import import_object
-from . import checkpoint, weights
+from . import checkpoint, defences, weights
 from .classifier import Classifier, Ensemble, InputSize
+from .defences import DefenceRef
 
 ModelRef = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -30,6 +31,8 @@ class ModelSpec(BaseModel):
     input_size: InputSize | None = None
     stages: list[str] | None = None
     class_names: list[str] | None = None
+    defences: list[DefenceRef] = []
+    architecture: str | None = None
     name: str | None = None
 
     @classmethod
@@ -42,7 +45,7 @@ class ModelSpec(BaseModel):
 
     @property
     def label(self) -> str:
-        return self.name or self.weights or self.model
+        return self.name or " + ".join([self.weights or self.model, *map(defences.label, self.defences)])
 
 
 @overload
@@ -72,7 +75,8 @@ def _classifier(spec: ModelSpec, *, trained: bool) -> Classifier:
             path = weights.locate(spec.weights)
             weights.load_into(module, weights.read(path), path)
         given = spec.model_dump(include={"mean", "std", "input_size", "stages", "class_names"}, exclude_none=True)
-        return Classifier(module, name=spec.label, **found | given).eval()
+        layers = [defences.build(defence) for defence in spec.defences]
+        return Classifier(module, name=spec.label, defences=layers, **found | given).eval()
 
 
 def _network(spec: ModelSpec, *, published: bool) -> tuple[nn.Module, dict[str, Any]]:
@@ -93,7 +97,7 @@ def _network(spec: ModelSpec, *, published: bool) -> tuple[nn.Module, dict[str, 
             f"There is no checkpoint {spec.model!r}. A model is a checkpoint's path, timm/NAME,"
             " torchvision/NAME:WEIGHTS or {model: FILE.py:CLASS, weights: FILE}."
         )
-    ours = checkpoint.load(path)
+    ours = checkpoint.load(path, spec.architecture)
     return ours.module, {"mean": ours.mean, "std": ours.std, "class_names": ours.class_names}
 
 
@@ -124,7 +128,10 @@ def _from_torchvision(reference: str, spec: ModelSpec, published: bool) -> tuple
         if published:
             # Checked against the hash in the file's name, so that a bad download never reaches the cache.
             chosen.get_state_dict(check_hash=True, weights_only=True)
-        module = models.get_model(name, weights=chosen if published else None, **spec.args)
+        args = spec.args
+        if name in ("inception_v3", "googlenet") and not published:  # as torchvision builds them for its own weights
+            args = {"init_weights": False, "transform_input": bool(tag), **args}
+        module = models.get_model(name, weights=chosen if published else None, **args)
     preset = chosen.transforms()
     names = _imagenet_names() if spec.args.get("num_classes", 1000) == 1000 else None
     return module, {"mean": preset.mean, "std": preset.std, "class_names": names}

@@ -13,7 +13,7 @@ from torch.utils.hooks import RemovableHandle
 from ..errors import InputError, blaming
 from ..hardware import reuse_freed_memory
 from .classifier import Classifier
-from .tuning import Precision, frozen_copy, tune
+from .tuning import Precision, Tuned, frozen_copy, tune
 
 CPU_PIECE_VALUES = {torch.float32: 6_500_000, torch.bfloat16: 3_300_000}
 """The size of a piece's largest activation: eight and four images on ResNet-50 at 224 px.
@@ -45,20 +45,23 @@ def checked_logits(model: Classifier, images: Tensor) -> Tensor:
 
 
 class Surrogate:
-    """A tuned copy of `model` on the device of `example`, a few of the images to be attacked."""
+    """A tuned copy of `model` on the device of `example`, a few of the images to be attacked.
 
-    def __init__(self, model: Classifier, example: Tensor, precision: Precision = "auto") -> None:
+    With no `precision` it is `model` itself, which the caller keeps in eval mode: for one that is still learning.
+    """
+
+    def __init__(self, model: Classifier, example: Tensor, precision: Precision | None = "auto") -> None:
         self.name, self.passes = model.name, 0
         reuse_freed_memory()
         self._takes: dict[tuple[int, int], bool] = {}
-        plain, example = frozen_copy(model, example.device), example[:1]
+        plain, example = frozen_copy(model, example.device) if precision else model, example[:1]
         logits = self._measure(plain, example)
         self.classes = logits.shape[1]
         self.ends_in_softmax = bool(logits.min() >= 0 and abs(logits.sum() - 1) < 1e-4 and logits.std() > 0)
         if self.ends_in_softmax:
             message = "returns probabilities, so their logarithms are attacked. Remove its softmax for exact logits."
             warnings.warn(f"{self.name} {message}", stacklevel=2)
-        self._tuned = tune(plain, example, logits, precision)
+        self._tuned = tune(plain, example, logits, precision) if precision else Tuned(model)
         self.classifier, self._folds = self._tuned.classifier, len(self._tuned.folded)
         self.precision = "bf16" if self._tuned.dtype == torch.bfloat16 else "32"
 
@@ -78,10 +81,12 @@ class Surrogate:
 
         with ExitStack() as hooks:
             for name, layer in plain.module.named_modules():
-                hooks.enter_context(layer.register_forward_hook(partial(note, name)))
+                if not isinstance(layer, torch.jit.ScriptModule):  # which takes no hooks
+                    hooks.enter_context(layer.register_forward_hook(partial(note, name)))
                 self._mixes_images |= isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.running_var is None
             logits = checked_logits(plain, example.expand(1 + self._mixes_images, -1, -1, -1))[:1]
         self._pixels, self._largest, self._total = example[0, 0].numel(), max(sizes), sum(sizes)
+        self.has_maps = bool(plain.stages) and sides.keys() == set(plain.stages)
         self.cam_stage = max(
             (index for index, name in enumerate(plain.stages, 1) if sides.get(name, 0) >= 4), default=1
         )

@@ -51,7 +51,8 @@ def frozen_copy(model: Classifier, device: torch.device) -> Classifier:
     # Hooks such as weight_norm's leave computed tensors on a layer, which deepcopy refuses.
     computed = (value for layer in model.modules() for value in vars(layer).values() if isinstance(value, Tensor))
     memo = {id(value): value.detach().clone() for value in computed if not value.is_leaf}
-    return copy.deepcopy(model, memo).to(device, torch.float32).eval().requires_grad_(False)
+    with torch.no_grad():  # TorchScript would copy its weights as steps of a graph
+        return copy.deepcopy(model, memo).to(device, torch.float32).eval().requires_grad_(False)
 
 
 def tune(plain: Classifier, example: Tensor, expected: Tensor, precision: Precision) -> Tuned:

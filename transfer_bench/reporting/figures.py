@@ -1,6 +1,7 @@
 """The figures that a set of runs has the data for."""
 
 from collections.abc import Iterator, Mapping
+from itertools import cycle
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter
+from matplotlib.ticker import LogFormatter, NullFormatter
 
 from . import rates
 from .layout import StudyCell, Sweep
@@ -17,7 +18,7 @@ Named = tuple[str, str, Figure]
 """A file name, a caption and the figure."""
 
 
-def _panels(count: int, columns: int = 3, size: tuple[float, float] = (4.2, 3.2)) -> tuple[Figure, list[Any]]:
+def panels(count: int, columns: int = 3, size: tuple[float, float] = (4.2, 3.2)) -> tuple[Figure, list[Any]]:
     columns = min(count, columns)
     rows = ceil(count / columns)
     figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
@@ -26,8 +27,8 @@ def _panels(count: int, columns: int = 3, size: tuple[float, float] = (4.2, 3.2)
 
 def _curves(points: pd.DataFrame, label: str, *, logarithmic: bool = False) -> Figure:
     """`rate` against `step`: a panel for each surrogate and a line for each attack, with a band if there is one."""
-    figure, panels = _panels(points["source"].nunique(), size=(5.5, 3.6))
-    for panel, (source, own) in zip(panels, points.groupby("source", sort=False), strict=True):
+    figure, axes = panels(points["source"].nunique(), size=(5.5, 3.6))
+    for panel, (source, own) in zip(axes, points.groupby("source", sort=False), strict=True):
         for method, line in own.sort_values("step", kind="stable").groupby("method", sort=False):
             panel.plot(line["step"], line["rate"], label=f" {method}")  # a label may not start with an underscore
             if "low" in line:
@@ -42,12 +43,57 @@ def _curves(points: pd.DataFrame, label: str, *, logarithmic: bool = False) -> F
     return figure
 
 
+def _percent(records: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    return (100 * rates.success(records, "all", by)[["rate", "low", "high"]]).reset_index()
+
+
+def _points(points: pd.DataFrame, across: str, label: str, base: int) -> Figure:
+    """Success against a logarithmic axis, with a line for each attack."""
+    figure, [panel] = panels(1, size=(7, 3.8))
+    for (method, line), marker in zip(points.groupby("method", sort=False), cycle("osD^v"), strict=False):
+        line = line.sort_values(across)
+        reach = np.abs(line[["low", "high"]].to_numpy().T - line["rate"].to_numpy())
+        panel.errorbar(line[across], line["rate"], reach, marker=marker, capsize=3, label=f" {method}")
+    panel.set_xscale("log", base=base)
+    ticks = np.sort(points[across].unique())
+    panel.xaxis.set(major_formatter="{x:.4g}", minor_formatter=NullFormatter())
+    if len(ticks) <= 8:
+        panel.set_xticks(ticks)
+    panel.set(xlabel=label, ylabel="Success over all images (%)", ylim=(0, None))
+    figure.legend(loc="outside right upper", fontsize="small", frameon=False)
+    return figure
+
+
+def across_budgets(records: pd.DataFrame) -> Iterator[Named]:
+    """For records that differ only in budget. A method with no black-box victim is drawn on its white-box ones."""
+    last = records[(records["step"] == records.groupby("method")["step"].transform("max")) & (records["budget"] > 0)]
+    last = last[last["white_box"] == last.groupby("method")["white_box"].transform("min")]
+    if last["budget"].nunique() > 1:
+        points, linf = _percent(last, ["method", "budget"]), last["norm"].iloc[0] == "linf"
+        points["budget"] *= 255 if linf else 1
+        figure = _points(points, "budget", "L-inf budget in grey levels" if linf else "L2 budget", 2)
+        yield (
+            "budget",
+            "Success against budget, with 95% intervals, on black-box victims where an attack has any.",
+            figure,
+        )
+
+
 def from_records(records: pd.DataFrame, sweep: Sweep | None, cells: Mapping[Path, StudyCell]) -> Iterator[Named]:
     """For the records of one setting."""
     black_box = records[~records["white_box"]]
     if len(black_box) and black_box.groupby(["method", "source"])["step"].nunique().max() >= 3:
-        shares = rates.success(black_box, "all", ["source", "method", "step"])[["rate", "low", "high"]]
-        yield "success", "Transfer by step, with 95% intervals.", _curves((100 * shares).reset_index(), "Success (%)")
+        shares = _percent(black_box, ["source", "method", "step"])
+        yield "success", "Transfer by step, with 95% intervals.", _curves(shares, "Success (%)")
+    costed = black_box[black_box["passes"] > 0]
+    if costed["passes"].nunique() > 1 and costed["method"].nunique() > 1 and not sweep:
+        cost = costed.groupby(["method", "step"], sort=False)["passes"].mean()
+        points = _percent(costed, ["method", "step"]).join(cost, on=["method", "step"])
+        yield (
+            "cost",
+            "Transfer against cost, with 95% intervals.",
+            _points(points, "passes", "Surrogate passes an image", 10),
+        )
     if len(black_box) and sweep:
         yield "sweep", "Transfer success (%) at the last step.", _sweep(black_box, sweep, cells)
 
@@ -61,8 +107,8 @@ def _sweep(records: pd.DataFrame, sweep: Sweep, cells: Mapping[Path, StudyCell])
         title = ", ".join([source, *(f"{key} {value}" for key, value in options.items())])
         points.append({"title": title, "row": str(row), "column": str(column), "rate": 100 * share})
     groups = pd.DataFrame(points).groupby("title", sort=False)
-    figure, panels = _panels(len(groups), 4, (3.4, 3))
-    for panel, (title, own) in zip(panels, groups, strict=True):
+    figure, axes = panels(len(groups), 4, (3.4, 3))
+    for panel, (title, own) in zip(axes, groups, strict=True):
         grid = own.pivot_table("rate", "row", "column", sort=False)
         panel.imshow(grid, cmap="Oranges", vmin=0, vmax=1 + 1.6 * max(point["rate"] for point in points))
         for (row, column), value in np.ndenumerate(grid):
@@ -87,8 +133,6 @@ def from_probes(probes: pd.DataFrame) -> Iterator[Named]:
     if "features" in kinds:
         caption = "The deepest stage's channel means, ordered by their weight for the attacked class."
         yield "features", caption, _features(kinds["features"])
-    if "map" in kinds:
-        yield "maps", "Grad-CAM of the true class in each model.", _maps(kinds["image"], kinds["map"])
 
 
 def _clean_then_attacked(probes: pd.DataFrame) -> pd.DataFrame:
@@ -100,35 +144,12 @@ def _clean_then_attacked(probes: pd.DataFrame) -> pd.DataFrame:
 
 def _features(probes: pd.DataFrame) -> Figure:
     groups = _clean_then_attacked(probes).groupby(["model", "stage"], sort=False)
-    figure, panels = _panels(len(groups))
+    figure, axes = panels(len(groups))
     first: dict[str, Any] = {}
-    for panel, ((model, stage), own) in zip(panels, groups, strict=True):
+    for panel, ((model, stage), own) in zip(axes, groups, strict=True):
         values = np.stack(own["values"].to_list())
         panel.sharey(first.setdefault(model, panel))
         panel.plot(values.mean(0), linewidth=0.8)
         title = f"{model}: {stage}\nmean {values.mean():.2f}, variance {values.var(1).mean():.2f}"
         panel.set(title=title, xlabel="Channel, by weight", ylabel="Mean output")
-    return figure
-
-
-def _maps(images: pd.DataFrame, maps: pd.DataFrame) -> Figure:
-    def array(row: Any) -> np.ndarray:
-        return row["values"].reshape(row["shape"])
-
-    keys, models = ["image_id", "stage"], list(maps["model"].unique())
-    pictures = _clean_then_attacked(images).drop_duplicates(keys)
-    pictures = pictures[pictures["stage"].isin(pictures["stage"].unique()[:2])].sort_values("image_id", kind="stable")
-    heats = _clean_then_attacked(maps).drop_duplicates([*keys, "model"]).set_index([*keys, "model"])
-    figure, panels = _panels(len(pictures) * (len(models) + 1), len(models) + 1, (1.5, 1.5))
-    for index, panel in enumerate(panels):
-        row, column = divmod(index, len(models) + 1)
-        picture = pictures.iloc[row]
-        pixels = array(picture).transpose(1, 2, 0).clip(0, 1)
-        panel.imshow(pixels, cmap="gray", vmin=0, vmax=1)
-        if column and (key := (*picture[keys], models[column - 1])) in heats.index:
-            frame = (-0.5, pixels.shape[1] - 0.5, pixels.shape[0] - 0.5, -0.5)
-            panel.imshow(array(heats.loc[key]), cmap="jet", alpha=0.5, extent=frame, interpolation="bilinear")
-        panel.set(xticks=[], yticks=[])
-        panel.set_title("" if row else ["Image", *models][column], fontsize="small")
-        panel.set_ylabel("" if column else picture["stage"], fontsize="x-small")
     return figure

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from ..errors import blaming
 
@@ -36,11 +36,12 @@ class Sweep(Strict):
 
 
 class Layout(Strict):
-    measures: list[Measure] = ["all", "clean_correct"]
+    measures: list[Measure] = Field(default=["all", "clean_correct"], min_length=1)
     victims: list[str] | None = None
     steps: list[int] | None = None
     published: str | None = None
     sweep: Sweep | None = None
+    audit: bool = False
     claims: list[Claim] = []
 
 

@@ -67,6 +67,11 @@ def summarise(records: pd.DataFrame) -> pd.DataFrame:
         columns = percent.join(counts[["k", "n"]]).add_prefix(f"{name}_").rename(columns={f"{name}_rate": name})
         summary = summary.join(columns)
     costs = records.groupby(by, sort=False).agg(
-        no_gradient=("no_gradient", "sum"), passes=("passes", "mean"), max_linf=("linf", "max"), mean_l2=("l2", "mean")
+        no_gradient=("no_gradient", "sum"),
+        passes=("passes", "mean"),
+        max_linf=("linf", "max"),
+        mean_l2=("l2", "mean"),
+        psnr=("psnr", "mean"),
+        ssim=("ssim", "mean"),
     )
     return summary.join(costs).reset_index().drop(columns=["source", "model"])

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +13,12 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from ..files import replacing, write_text
 from ..runs import RunFolder
 from . import claims, rates
+from .comparison import Comparison, compare
+from .exports import as_latex, as_markdown, write_csv
+from .exposure import Exposure, exposure
 from .layout import StudyCell, StudyIndex
 from .results import Paths, as_paths, find_runs, read_probes, read_runs
-from .tables import TransferTable, print_tables, transfer_tables, write_csv
+from .tables import TransferTable, print_tables, transfer_tables
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Report:
     records: pd.DataFrame
     tables: list[TransferTable]
     findings: list[claims.Finding]
+    comparisons: dict[str, Comparison]
+    audit: Exposure | None
 
     @classmethod
     def of(cls, paths: Paths) -> "Report":
@@ -37,41 +43,99 @@ class Report:
         for column, shown in (("victim", layout.victims), ("step", layout.steps)):
             if shown and (kept := records[column].isin(shown)).any():
                 records = records[kept]
+            elif shown:
+                warnings.warn(
+                    f"No run has the {column}s {shown} that the report asks for, so all are shown.", stacklevel=2
+                )
         gaps = [name for name in index.missing if layout.victims is None or name in layout.victims]
         findings = [finding for claim in layout.claims for finding in claims.findings(records, claim)]
-        return cls(index, cells, runs, records, transfer_tables(records, layout, gaps), findings)
+        compared = (compare(str(name), own, layout.measures[0]) for name, own in records.groupby("setting", sort=False))
+        comparisons = {comparison.setting: comparison for comparison in compared if comparison}
+        tables, audit = transfer_tables(records, layout, gaps), exposure(records) if layout.audit else None
+        return cls(index, cells, runs, records, tables, findings, comparisons, audit)
+
+    def answers(self) -> Iterator[tuple[str, str]]:
+        """For each setting, a sentence on which attack transfers best, or on how well the only one does."""
+        for table in self.tables:
+            rows = [row for row in next(iter(table.rows.values())) if row.transfer]
+            if table.setting in self.comparisons:
+                yield table.setting, self.comparisons[table.setting].answer
+            elif rows and (cell := rows[-1].transfer):
+                measure = next(iter(table.rows))
+                yield table.setting, f"{measure}, by transfer with {rows[-1].method}: {cell.percent} ({cell.interval})."
+            else:
+                yield table.setting, "Every victim is white-box, so these runs say nothing of transfer."
 
 
-def write_report(paths: Paths, out: Path) -> Path:
-    """Write `index.html`, `rates.csv` and any figures into `out`, and print the tables."""
+def write_report(paths: Paths, out: Path) -> Report:
+    """Write `index.html`, the tables and the figures into `out`, and print the tables and answers."""
     report = Report.of(paths)
     loader = FileSystemLoader(Path(__file__).parent)
     page = Environment(loader=loader, autoescape=True, undefined=StrictUndefined).get_template("report.html")
     manifests = [(run.path.name, json.dumps(run.manifest(), indent=2, ensure_ascii=False)) for run in report.runs]
     figures = list(_draw(report, out / "figures"))
-    write_csv(rates.summarise(report.records), out / "rates.csv")
+    _export(report, out)
     write_text(out / "index.html", page.render(report=report, figures=figures, runs=manifests))
-    print_tables(report.tables)
+    if report.audit:
+        print("", *report.audit.sentences, *report.audit.flags, sep="\n")
+    else:
+        print_tables(report.tables)
+        print(*(f"\n{setting}\n  {answer}" for setting, answer in report.answers()), sep="")
     for finding in report.findings:
-        print(f"\n{finding.claim.text}\n  {finding.verdict}: {finding.figure} on {finding.setting}")
+        print(f"\n{finding.claim.text}\n  {finding.verdict}: {finding.difference} on {finding.setting}")
     print(f"\nReport: {out / 'index.html'}")
-    return out / "index.html"
+    return report
+
+
+def _export(report: Report, out: Path) -> None:
+    write_csv(rates.summarise(report.records), out / "rates.csv")
+    write_text(out / "tables.md", as_markdown(report.tables))
+    write_text(out / "tables.tex", as_latex(report.tables))
+    pairs = [
+        {
+            "setting": setting,
+            "better": pair.better,
+            "worse": pair.worse,
+            **vars(pair.difference),
+            "holm_p": pair.adjusted_p,
+        }
+        for setting, comparison in report.comparisons.items()
+        for pair in comparison.pairs
+    ]
+    columns = ["setting", "better", "worse", "mean", "low", "high", "p", "images", "holm_p"]
+    write_csv(pd.DataFrame(pairs, columns=columns), out / "comparisons.csv")
+    if report.audit:
+        write_csv(report.audit.images, out / "images.csv")
 
 
 def _draw(report: Report, folder: Path) -> Iterator[dict[str, str]]:
-    """Save each figure as PNG and PDF, and yield it for the page."""
+    """Save each figure as PNG and PDF, and yield it for the page under its setting, or under none."""
     import matplotlib
 
-    from . import figures
+    from . import figures, pictures
 
     probes = read_probes(report.records)
-    with matplotlib.rc_context({"text.parse_math": False}):
+
+    def every_figure() -> Iterator[tuple[str, str, figures.Named]]:
+        for number, (_, records) in enumerate(report.records.groupby("family", sort=False), 1):
+            yield from (("", f"-{number}", named) for named in figures.across_budgets(records))
         for number, (setting, records) in enumerate(report.records.groupby("setting", sort=False), 1):
             drawn = list(figures.from_records(records, report.index.layout.sweep, report.cells))
             if probes is not None:
-                drawn += figures.from_probes(probes[probes["setting"] == setting])
-            for name, caption, figure in drawn:
-                for kind in ("pdf", "png"):
-                    with replacing(path := folder / f"{name}-{number}.{kind}") as scratch:
-                        figure.savefig(scratch, format=kind, dpi=130)
-                yield {"setting": str(setting), "caption": caption, "png": base64.b64encode(path.read_bytes()).decode()}
+                own = probes[probes["setting"] == setting]
+                drawn += figures.from_probes(own)
+                if (own["probe"] == "map").any():
+                    drawn.append(("maps", "Grad-CAM of the true class in each model.", pictures.maps(own)))
+                if (own["probe"] == "image").any():
+                    drawn.append(
+                        ("gallery", "Samples, with the surrogate's Grad-CAM of the true class.", pictures.gallery(own))
+                    )
+            yield from ((str(setting), f"-{number}", named) for named in drawn)
+
+    with matplotlib.rc_context({"text.parse_math": False, "pdf.fonttype": 42}):
+        for setting, suffix, (name, caption, figure) in every_figure():
+            for kind in ("pdf", "png"):
+                with replacing(path := folder / f"{name}{suffix}.{kind}") as scratch:
+                    figure.savefig(scratch, format=kind, dpi=120)
+                figure.set_layout_engine("none")  # laid out once for both files
+            yield {"setting": setting, "caption": caption, "png": base64.b64encode(path.read_bytes()).decode()}

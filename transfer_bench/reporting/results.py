@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..errors import InputError, blaming
@@ -44,7 +45,8 @@ def load_results(paths: Paths) -> pd.DataFrame:
 
     `run` is the folder and `success` the attack's outcome. `setting` names the data and the threat, `method` the
     attack with its options, and `source` and `model` the surrogate and the victim. Each of those four is equal in
-    two rows only if what it names is the same, weights included.
+    two rows only if what it names is the same, weights included. Settings of one `family` differ only in budget.
+    `psnr` is in decibels, and NaN for an unchanged image.
     """
     return read_runs(find_runs(paths))
 
@@ -60,7 +62,12 @@ def read_runs(runs: Sequence[RunFolder], names: Sequence[str | None] | None = No
     for run, own, labels, condition, method in zip(runs, settings, models, conditions, methods, strict=True):
         with blaming(f"Cannot read {run.records}"):
             frame = pd.read_parquet(run.records).astype({"target": "Int64"})
-        source = " + ".join(labels[name] for name in own["surrogates"])
+        source = " + ".join(labels[name] for name in own["surrogates"]) or "unknown"
+        level = np.sqrt(np.prod(own["data"]["shape"])) / frame["l2"].where(frame["l2"] > 0)
+        family = digest(
+            [own["data"]["sha256"], own["labels"], own["targets"], own["threat"] | {"epsilon": 0, "budget": 0}]
+        )[:12]
+        frame = frame.assign(psnr=20 * np.log10(level), family=family)
         frames.append(
             frame.assign(
                 run=str(run.path), setting=condition, method=method, source=source, model=frame["victim"].map(labels)
@@ -87,7 +94,7 @@ def read_probes(records: pd.DataFrame) -> pd.DataFrame | None:
 
 def _condition(settings: Mapping[str, Any]) -> Any:
     threat = {key: value for key, value in settings["threat"].items() if key != "epsilon"}
-    return settings["data"]["sha256"], threat, settings["targets"]
+    return settings["data"]["sha256"], threat, settings["labels"], settings["targets"]
 
 
 def _setting_label(manifest: Mapping[str, Any]) -> str:
@@ -102,8 +109,9 @@ def _setting_label(manifest: Mapping[str, Any]) -> str:
         budget = f"L-inf {threat['budget']:.4g}"
     if abs(threat["epsilon"] - threat["budget"]) > 1e-6:
         budget += f" ({threat['epsilon']:.4g} rounded down to whole grey levels)"
+    labels = " labelled by the surrogate" if settings["labels"] == "surrogate" else ""
     pixels = "" if threat["rounding"] else ", float pixels"
-    return f"{source}, {settings['data']['images']} images, {goal}, {budget}{pixels}"
+    return f"{source}, {settings['data']['images']} images{labels}, {goal}, {budget}{pixels}"
 
 
 def _model_labels(settings: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
@@ -121,6 +129,11 @@ def _model_labels(settings: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]
     return labels
 
 
+def method_label(attack: str, settings: Mapping[str, Any]) -> str:
+    details = ", ".join(f"{key}={value}" for key, value in settings.items() if value != "")
+    return f"{attack} ({details})" if details else attack
+
+
 def _method_labels(
     settings: Sequence[Mapping[str, Any]],
     conditions: list[str],
@@ -132,21 +145,21 @@ def _method_labels(
         {
             "helpers": " + ".join(names[name] for name in own["helpers"]),
             "step_size": own["step_size"] and f"{own['step_size'] * 255:.4g}/255",
+            "batch_size": own["batch_size"],
+            "stages": digest([own["models"][name].get("stages") for name in own["surrogates"]])[:6],
             "precision": "+".join(sorted(set(own["precision"]))),
         }
         for own, names in zip(settings, models, strict=True)
     ]
     families = [
-        digest([condition, name or [own["attack"], own["options"]], own["surrogates"]])
-        for own, condition, name in zip(settings, conditions, given, strict=True)
+        digest([condition, name or [own["attack"], own["options"]], [names[key] for key in own["surrogates"]]])
+        for own, condition, name, names in zip(settings, conditions, given, models, strict=True)
     ]
     labels = []
     for own, extra, family, name in zip(settings, extras, families, given, strict=True):
         kin = [other for other, same in zip(extras, families, strict=True) if same == family]
         varying = {key: value for key, value in extra.items() if any(other[key] != value for other in kin)}
-        shown = varying if name else own["options"] | varying
-        details = ", ".join(f"{key}={value}" for key, value in shown.items() if value != "")
-        labels.append((name or own["attack"]) + (f" ({details})" if details else ""))
+        labels.append(method_label(name, varying) if name else method_label(own["attack"], own["options"] | varying))
     return _distinct(labels, [own["recipe"] for own in settings])
 
 

@@ -1,9 +1,7 @@
 """Transfer tables: attacks and surrogates down the side, victims across."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import pandas as pd
 from rich import box
@@ -11,12 +9,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..files import replacing
 from . import rates
 from .layout import Layout
 from .published import read_published
 
 ALL, POOLED = "(all)", "(transfer)"
+MEANS = ["passes", "l2", "linf", "psnr", "ssim"]
 HEADINGS = {
     "all": "Attack success (%) over all images",
     "clean_correct": "Attack success (%) over images that the victim got right when clean",
@@ -50,6 +48,9 @@ class Row:
     step: int
     passes: float
     l2: float
+    linf: float
+    psnr: float
+    ssim: float
     cells: list[Cell | None]
     transfer: Cell | None
     """Pooled over the victims that the attack never touched."""
@@ -78,16 +79,16 @@ def _table(setting: str, records: pd.DataFrame, layout: Layout, gaps: Sequence[s
     side = ["method", "source", "step"]
     victims = [*records["model"].unique(), *gaps]
     white_box = records.groupby([*side, "model"], sort=False)["white_box"].max()
-    means = records.groupby(side, sort=False)[["passes", "l2"]].mean().to_dict("index")
+    means = records.groupby(side, sort=False)[MEANS].mean().to_dict("index")
     black_box = records[~records["white_box"]]
     # An attack with several surrogates gets one more row, which pools them.
     several = black_box[black_box.groupby(["method", "step"])["source"].transform("nunique") > 1].assign(source=ALL)
-    means |= several.groupby(side, sort=False)[["passes", "l2"]].mean().to_dict("index")
+    means |= several.groupby(side, sort=False)[MEANS].mean().to_dict("index")
     published, levels = read_published(layout.published), round(255 * records["budget"].iloc[0])
     rows = {}
     for measure in layout.measures:
-        cells = _cells(rates.shown(records, measure, [*side, "model"]).join(white_box))
-        cells |= _cells(rates.shown(pd.concat([black_box, several]).assign(model=POOLED), measure, [*side, "model"]))
+        cells = as_cells(rates.shown(records, measure, [*side, "model"]).join(white_box))
+        cells |= as_cells(rates.shown(pd.concat([black_box, several]).assign(model=POOLED), measure, [*side, "model"]))
         if measure == "all":
             cells = {key: replace(cell, published=published.get((*key, levels))) for key, cell in cells.items()}
         rows[HEADINGS[measure]] = [
@@ -100,11 +101,11 @@ def _table(setting: str, records: pd.DataFrame, layout: Layout, gaps: Sequence[s
         for (method, source, step), count in stuck.items()
     ]
     notes += [f"{name} could not be had, so its column is empty." for name in gaps]
-    clean = _cells(rates.clean_accuracy(records, ["model"]))
+    clean = as_cells(rates.clean_accuracy(records, ["model"]))
     return TransferTable(setting, victims, [clean.get(victim) for victim in victims], rows, notes)
 
 
-def _cells(counts: pd.DataFrame) -> dict:
+def as_cells(counts: pd.DataFrame) -> dict:
     return {key: Cell(**values) for key, values in counts.to_dict("index").items()}
 
 
@@ -128,10 +129,3 @@ def print_tables(tables: list[TransferTable]) -> None:
                 grid.add_row("clean accuracy", "", "", *map(shown, table.clean), style="dim")
             console.print(f"\n{title}", grid)
         console.print("\n* White-box: left out of Transfer.", *table.notes, sep="\n")
-
-
-def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    safe = frame.map(lambda value: f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) else value)
-    with replacing(path) as scratch:
-        safe.to_csv(scratch, index=False)

@@ -11,12 +11,14 @@ from torch.nn import functional as F
 from torch.utils.data import TensorDataset
 from torchmetrics.classification import MulticlassAccuracy
 
-from ..catalog import ARCHITECTURES
+from ..attacks.api import own_autograd
+from ..attacks.plan import Plan
 from ..data.module import ImageData
-from ..errors import InputError, unknown
+from ..errors import InputError
 from ..models import architectures
 from ..models.classifier import Classifier, in_eval_mode
-from ..seeding import generator
+from ..models.surrogate import Surrogate
+from ..seeding import derive, generator
 
 WARM_UP = 0.05
 """The share of the steps over which the learning rate rises to its peak."""
@@ -37,11 +39,15 @@ class ClassifierTraining(LightningModule):
     """Trains one of the six architectures. Classes, image shape and normalisation come from the data.
 
     Args:
-        arch: vgg19, resnet50, inception, senet, fcanet or simplevit.
+        arch: vgg19, resnet50, inception, senet, fcanet, simplevit, or the import path of your own `build`.
         width: Scales every layer's channel count; 1 is the published network.
         learning_rate: Adam's peak rate. It warms up, then falls to zero along a cosine.
         shift: Training images move by up to this many pixels each way.
         flip: Mirror half the training images. Leave it off for digits and text.
+        attack: Train on this attack's images, made afresh on the model at every step.
+        epsilon: Its L-inf budget, which grows from 0 over the first third of training.
+        steps: Its steps.
+        options: Its own settings.
     """
 
     def __init__(
@@ -51,13 +57,21 @@ class ClassifierTraining(LightningModule):
         learning_rate: float = 1e-3,
         shift: int = 2,
         flip: bool = False,
+        attack: dict[str, Any] | str | None = None,
+        epsilon: float | str | None = None,
+        steps: int | None = None,
+        options: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        if arch not in ARCHITECTURES:
-            raise unknown("architecture", arch, ARCHITECTURES)
+        architectures.builder(arch)
         if not 0 < width <= 8 or not learning_rate > 0 or shift < 0:
             raise InputError("model.width must be above 0 and at most 8, learning_rate above 0, and shift 0 or more.")
         self.arch, self.width, self.learning_rate, self.shift, self.flip = arch, width, learning_rate, shift, flip
+        if attack is None and (epsilon, steps, options) != (None, None, None):
+            raise InputError("model.epsilon, steps and options belong to adversarial training: set model.attack too.")
+        fixed: dict[str, Any] = {"targeted": False, "norm": "linf", "rounding": False, "step_size": None, "helpers": 0}
+        self.plan = None if attack is None else Plan(attack, options or {}, epsilon=epsilon, steps=steps, **fixed)
+        self.surrogate: Surrogate | None = None
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "classifier"):
@@ -78,7 +92,27 @@ class ClassifierTraining(LightningModule):
         self.val_accuracy = self.train_accuracy.clone()
 
     def settings(self) -> dict[str, Any]:
-        return {**asdict(self.blueprint), "learning_rate": self.learning_rate, "shift": self.shift, "flip": self.flip}
+        own = {"learning_rate": self.learning_rate, "shift": self.shift, "flip": self.flip}
+        return asdict(self.blueprint) | own | ({"adversary": self.plan.describe()} if self.plan else {})
+
+    def attacked(self, plan: Plan, pixels: Tensor, labels: Tensor) -> Tensor:
+        """At the full budget from the start, small networks often settle on guessing one class."""
+        strength = min(1.0, 3 * (self.global_step + 1) / self.trainer.estimated_stepping_batches)
+        with in_eval_mode(self.classifier), own_autograd(self.device):
+            images = pixels / 255
+            if self.surrogate is None:
+                self.surrogate = Surrogate(self.classifier, images, None)
+                plan.check_models([self.surrogate], images)
+            job = plan.job(
+                images,
+                labels,
+                None,
+                [self.surrogate],
+                [],
+                derive(torch.initial_seed(), self.global_rank),
+                self.global_step,
+            )
+            return 255 * plan.threat.apply(images, strength * plan.final(job))
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.classifier((pixels / 255).to(self.dtype, memory_format=torch.channels_last))
@@ -86,7 +120,8 @@ class ClassifierTraining(LightningModule):
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         pixels, labels = batch
         rng = generator(torch.initial_seed(), "augment", self.global_step, self.global_rank)
-        logits = self(augment(pixels, self.shift, self.flip, rng))
+        pixels = augment(pixels, self.shift, self.flip, rng)
+        logits = self(self.attacked(self.plan, pixels, labels) if self.plan else pixels)
         loss = F.cross_entropy(logits, labels)
         self.train_accuracy.update(logits.argmax(1), labels)
         self.log("train/loss", loss, prog_bar=True)

@@ -66,14 +66,16 @@ class CheckpointWriter(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         _ = trainer.callback_metrics  # a collective, which rank 0's progress bar has entered and the others must join
+        last = trainer.current_epoch + 1 == trainer.max_epochs or trainer.global_step == trainer.max_steps
+        if last or trainer.should_stop:  # a run resumed with nothing left to do would never reach `on_train_end`
+            return
         scratch = self.progress.with_suffix(".part")
         trainer.save_checkpoint(scratch, weights_only=False)
         if trainer.is_global_zero:
             scratch.replace(self.progress)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not trainer.fast_dev_run:  # type: ignore[attr-defined]
-            team.leader_does(lambda: self._finish(trainer))
+        team.leader_does(lambda: self._finish(trainer))
 
     def _finish(self, trainer: Trainer) -> None:
         network = self.model.classifier

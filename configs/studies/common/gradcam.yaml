@@ -7,7 +7,7 @@ models:
   FcaNet: {fit: {model: {arch: fcanet}}}
   SimpleViT: {fit: {model: {arch: simplevit}}}
 data: {batch_size: 250}
-model: {rounding: false} # the paper's budgets are not whole grey levels
+model: {rounding: false, probes: []} # the paper's budgets are not whole grey levels
 report: {measures: [both_correct]}
 scales:
   small:

@@ -62,6 +62,7 @@ model:
   input_size: auto
   check_accuracy: true
   probes:
+  - gallery
   - gradient
 data:
   source: mnist-sample
