@@ -195,7 +195,9 @@ def test_psnr_and_ssim(digits):
 
 def test_probes_hold_what_they_name(vgg, digits):
     predict(
-        f"--model.attack fgsm --model.precision 32 --model.probes [gradient,features] --model.victims {VGG} --data.limit 1"
+        "--model.attack fgsm --model.precision 32 --model.probes [gradient,features] --data.limit 1",
+        "--model.victims",
+        VGG,
     )
     probes, image = pd.read_parquet("run/probes.parquet").set_index(["probe", "step"])["values"], digits[0][:1].clone()
     logits = vgg(image.requires_grad_())

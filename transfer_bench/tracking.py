@@ -38,7 +38,7 @@ def start(mode: Mode, folder: Path, name: str, job: str, group: str | None, conf
     os.environ.setdefault("WANDB_SILENT", "true")
     logger = WandbLogger(
         name=name,
-        save_dir=folder,
+        save_dir=folder.resolve(),
         project=project(),
         mode=mode,
         job_type=job,

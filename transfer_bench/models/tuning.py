@@ -66,7 +66,7 @@ def tune(plain: Classifier, example: Tensor, expected: Tensor, precision: Precis
         tuned = Tuned(copy.deepcopy(plain), layout=layout)
         network = tuned.classifier.module
         tuned.folded = {conv: folding.fold(network, conv, norm) for conv, norm in folds}
-        network.requires_grad_(False)
+        tuned.classifier.requires_grad_(False)
         if layout == torch.channels_last:
             for parameter in network.parameters():
                 if parameter.ndim == 4:

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, NullFormatter
 
 from . import rates
-from .layout import StudyCell, Sweep
+from .layout import Measure, StudyCell, Sweep
+
+HEAT_MAPS = 12
 
 Named = tuple[str, str, Figure]
 """A file name, a caption and the figure."""
@@ -61,6 +64,31 @@ def _points(points: pd.DataFrame, across: str, label: str, base: int) -> Figure:
         panel.set_xticks(ticks)
     panel.set(xlabel=label, ylabel="Success over all images (%)", ylim=(0, None))
     figure.legend(loc="outside right upper", fontsize="small", frameon=False)
+    return figure
+
+
+def heat_maps(records: pd.DataFrame, measure: Measure) -> Figure:
+    """Surrogates against victims, for each of the first attacks at its last step. White-box cells are grey."""
+    last = records[records["step"] == records.groupby("method")["step"].transform("max")]
+    keys, sources, victims = ["method", "source", "model"], last["source"].unique(), last["model"].unique()
+    cells = rates.shown(last, measure, keys).join(last.groupby(keys, sort=False)["white_box"].max())
+    methods = last["method"].unique()[:HEAT_MAPS]
+    size = (1.3 + 0.5 * len(victims) + 0.06 * min(30, max(map(len, sources))), 1.5 + 0.36 * len(sources))
+    figure, axes = panels(len(methods), 2 if len(methods) == 4 else max(1, int(13 / size[0])), size)
+    colours = colormaps["Oranges_r" if measure == "both_correct" else "Oranges"].with_extremes(bad="0.88")
+    for panel, method in zip(axes, methods, strict=True):
+        own = cells.loc[method].reindex(pd.MultiIndex.from_product([sources, victims]))
+        percent, white = (100 * own["rate"]).to_numpy().reshape(len(sources), -1), own["white_box"].eq(True).to_numpy()
+        limits = (-40, 100) if measure == "both_correct" else (0, 140)  # so that black text stays legible
+        panel.imshow(np.ma.masked_array(percent, white), cmap=colours, clim=limits, aspect="auto")
+        for ((row, column), value), starred in zip(np.ndenumerate(percent), white, strict=True):
+            text = "" if np.isnan(value) else f"{value:.1f}{'*' * int(starred)}"
+            panel.text(column, row, text, ha="center", va="center", fontsize="small")
+        panel.set_xticks(
+            range(len(victims)), [name[-30:] for name in victims], rotation=35, ha="right", fontsize="small"
+        )
+        panel.set_yticks(range(len(sources)), [name[-30:] for name in sources], fontsize="small")
+        panel.set(title=method, xlabel="Victim", ylabel="Surrogate")
     return figure
 
 

@@ -18,7 +18,7 @@ from .exports import as_latex, as_markdown, write_csv
 from .exposure import Exposure, exposure
 from .layout import StudyCell, StudyIndex
 from .results import Paths, as_paths, find_runs, read_probes, read_runs
-from .tables import TransferTable, print_tables, transfer_tables
+from .tables import HEADINGS, TransferTable, print_tables, transfer_tables
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,11 @@ def _draw(report: Report, folder: Path) -> Iterator[dict[str, str]]:
         for number, (_, records) in enumerate(report.records.groupby("family", sort=False), 1):
             yield from (("", f"-{number}", named) for named in figures.across_budgets(records))
         for number, (setting, records) in enumerate(report.records.groupby("setting", sort=False), 1):
-            drawn = list(figures.from_records(records, report.index.layout.sweep, report.cells))
+            layout = report.index.layout
+            drawn = list(figures.from_records(records, layout.sweep, report.cells))
+            if records["source"].nunique() * records["model"].nunique() > 1 and not (layout.sweep or layout.audit):
+                caption = f"{HEADINGS[layout.measures[0]]}. Grey cells marked * are white-box."
+                drawn.insert(0, ("transfer", caption, figures.heat_maps(records, layout.measures[0])))
             if probes is not None:
                 own = probes[probes["setting"] == setting]
                 drawn += figures.from_probes(own)
@@ -138,4 +142,9 @@ def _draw(report: Report, folder: Path) -> Iterator[dict[str, str]]:
                 with replacing(path := folder / f"{name}{suffix}.{kind}") as scratch:
                     figure.savefig(scratch, format=kind, dpi=120)
                 figure.set_layout_engine("none")  # laid out once for both files
-            yield {"setting": setting, "caption": caption, "png": base64.b64encode(path.read_bytes()).decode()}
+            yield {
+                "name": name,
+                "setting": setting,
+                "caption": caption,
+                "png": base64.b64encode(path.read_bytes()).decode(),
+            }

@@ -84,6 +84,8 @@ def _table(setting: str, records: pd.DataFrame, layout: Layout, gaps: Sequence[s
     # An attack with several surrogates gets one more row, which pools them.
     several = black_box[black_box.groupby(["method", "step"])["source"].transform("nunique") > 1].assign(source=ALL)
     means |= several.groupby(side, sort=False)[MEANS].mean().to_dict("index")
+    order = {method: index for index, method in enumerate(records["method"].unique())}
+    means = dict(sorted(means.items(), key=lambda item: order[item[0][0]]))
     published, levels = read_published(layout.published), round(255 * records["budget"].iloc[0])
     rows = {}
     for measure in layout.measures:
