@@ -103,6 +103,7 @@ def run_command(args: Sequence[str]) -> None:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     if str(Path.cwd()) not in sys.path:  # as under `python -m`, so that all three names find the user's modules
         sys.path.append(str(Path.cwd()))

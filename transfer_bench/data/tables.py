@@ -13,6 +13,7 @@ HEADERS = {
     "label": ("truelabel", "label", "labels", "finelabel", "class", "classid", "classname", "category"),
     "target": ("targetclass", "target", "targetlabel", "targetid", "targetedlabel"),
 }
+NOT_A_NAME = r"[+-]?[\d.,\s]+|nan|-?inf|#?n/a|null|#\w+(/0)?[!?]"
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,16 @@ def read_table(path: Path, first_label: int | None = None) -> LabelTable:
             return None
         nips = columns[role][0] in ("truelabel", "targetclass") and columns["image"][0] == "imageid"
         first = int(nips) if first_label is None else first_label
-        values = parse_classes(cells(role), first)
+        texts = cells(role)
+        numbers = [_whole_number(text) is not None for text in texts]
+        mostly_numbers = 2 * sum(numbers) > len(texts)
+        for (line, _), text, whole in zip(rows, texts, numbers, strict=True):
+            # One bad cell must not turn a column of numbers into class names.
+            if not whole and (mostly_numbers or re.fullmatch(NOT_A_NAME, text, re.IGNORECASE)):
+                raise InputError(
+                    f"{path}, line {line}: the {role} {text!r} is neither a whole number nor a class name."
+                )
+        values = parse_classes(texts, first)
         for (line, _), value in zip(rows, values, strict=True):
             if isinstance(value, int) and value < 0:
                 raise InputError(
@@ -56,9 +66,16 @@ def read_table(path: Path, first_label: int | None = None) -> LabelTable:
 
 def parse_classes(values: list[str], first: int) -> list[int] | list[str]:
     """Indices from 0 if every value is a whole number, and otherwise the names as they are."""
-    if all(re.fullmatch(r"[+-]?\d+([.,]0{1,2})?", value) for value in values):
-        return [int(re.split("[.,]", value)[0]) - first for value in values]
-    return values
+    numbers = [number - first for number in map(_whole_number, values) if number is not None]
+    return numbers if len(numbers) == len(values) else values
+
+
+def _whole_number(text: str) -> int | None:
+    """`3`, `3.0`, `3,00` or NumPy's `3.000e+00`, but not `3.000`, which may be three thousand."""
+    if re.fullmatch(r"[+-]?\d{1,9}([.,]0{1,2})?|\d(\.\d+)?[eE]\+0\d", text):
+        number = float(text.replace(",", "."))
+        return int(number) if number.is_integer() else None
+    return None
 
 
 def plain_header(cell: str) -> str:
