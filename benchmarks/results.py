@@ -24,7 +24,7 @@ full tables from them. [papers.md](papers.md) gives the protocols and the readin
 
 A difference is in points of attack success, paired on the same images, over the victims that neither attack touched.
 Its 95% interval treats the image as the unit, so it does not cover other trainings of the models. A claim is **held**
-if the interval lies above 0 and the estimate reaches the claimed size, **not held** if the whole interval lies below
+if the gain is real (p < 0.05) and the estimate reaches the claimed size, **not held** if the whole interval lies below
 that size, and otherwise **undecided**.
 A verdict speaks only for the scale it was run at. Intervals are not corrected for their number.
 """
@@ -35,8 +35,7 @@ def markdown(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 
 
 def figure(cell: Cell | None) -> str:
-    paper = "" if cell is None or cell.published is None else f"; paper {cell.published}"
-    return f"{cell.percent} ({cell.interval}; {cell.k}/{cell.n}{paper})" if cell else ""
+    return f"{cell or ''}" + ("" if cell is None or cell.published is None else f", paper {cell.published}")
 
 
 def transfer(tables: list[TransferTable]) -> Iterator[str]:

@@ -66,6 +66,8 @@ def test_score_gives_what_predict_would_have(monkeypatch):
     cli(f"score run --model.victims [{VGG},{SENET}] --out scored")
     scored = tb.load_results("scored").drop(columns="run")
     pd.testing.assert_frame_equal(scored, both[both["step"] == 6].reset_index(drop=True))
+    with pytest.raises(tb.InputError, match=r"leave --data\.limit out"):
+        cli(f"score run --model.victims {SENET} --data.limit 3")
     assert len(tb.load_results(["run", "scored"])) == 7 * 3  # the new victim joins the old run's table
 
 
@@ -82,7 +84,9 @@ def test_score_checks_another_tools_images(digits):
     records = tb.load_results("scored")
     assert records[~records["white_box"]]["prediction"].tolist() == tb.load_model(SENET)(made).argmax(1).tolist()
     assert set(records["attack"]) == {"theirs"} and set(records["linf"]) == {0.2}
-    cli("report scored")
+    predict("--data.source clean --model.attack fgsm --data.batch_size 32", out="ours")
+    [comparison] = Report.of(["scored", "ours"]).comparisons.values()
+    assert set(comparison.ranking) == {"theirs", "fgsm"}
     Path("theirs/x2.png").unlink()
     with pytest.raises(tb.InputError, match="no image for 2/x2"):
         cli(f"{command} --model.epsilon 0.2")
@@ -95,14 +99,21 @@ def test_an_audit_reports_each_images_worst_case(capsys):
     fooled = records[records["success"] & (records["clean_prediction"] == records["label"])]
     assert images["budget"].dropna().to_dict() == pytest.approx(fooled.groupby("image_id")["budget"].min().to_dict())
     shown, share = capsys.readouterr().out, 100 * images["budget"].notna().mean()
-    assert f"by 51/255, an attacker turns {share:.1f}%" in shown and "proves no robustness" in shown
+    assert f"by 51/255, an attacker turns {share:.1f}% (" in shown and "proves no robustness" in shown
     assert "masked" not in shown and "proves no robustness" in (folder / "index.html").read_text("utf-8")
 
 
 def test_an_audit_flags_masked_gradients():
-    cli(f"{AUDIT} --budgets [0.4] --model", f"{{model: {VGG}, defences: ['{NETS}:Staircase']}}")
+    cli(f"{AUDIT} --surrogates [{VGG}] --budgets [0.4] --model", f"{{model: {VGG}, defences: ['{NETS}:Staircase']}}")
     flags = " ".join(Report.of(next(Path("runs").glob("audit-*"))).audit.flags)
     assert all(sign in flags for sign in ("Transfer beats white-box", "no gradient at all"))
+
+
+def test_an_audit_of_a_model_that_is_always_wrong_on_too_few_classes(digits, capsys):
+    for index in (0, 1):
+        save((digits[0][index + 4] * 255).byte(), f"wrong/{index}/x.png")
+    cli(f"audit --model {VGG} --data.source wrong --budgets [0.1] --wandb disabled")
+    assert "nothing for an attack to break" in capsys.readouterr().out and not Path("runs/checkpoints").exists()
 
 
 def test_an_audit_checks_the_preprocessing():
@@ -114,7 +125,7 @@ def test_an_audit_fits_its_images_to_the_allowance(monkeypatch):
     monkeypatch.setattr("transfer_bench.estimate.Estimator._per_image", lambda *args, **kwargs: 1e-3)
 
     def plan(minutes):
-        return plan_audit(ModelSpec(model=VGG), {"source": "mnist-sample"}, [], None, minutes, preprocessing=False)
+        return plan_audit(ModelSpec(model=VGG), {"source": "mnist-sample"}, [], None, minutes, check_accuracy=False)
 
     # 42 s less 14.4 for one epoch of two surrogates and 24 for the cells; an image takes 4 * (40 + 120 + 6) ms.
     with pytest.raises(tb.InputError, match="raise --minutes"):
@@ -136,5 +147,5 @@ def test_an_imagenet_model_gets_public_surrogates_other_than_itself(monkeypatch)
     monkeypatch.setattr("transfer_bench.audit.load_model", lambda name: tb.load_model(public.get(str(name), name)))
     monkeypatch.setattr("transfer_bench.estimate.Estimator._per_image", lambda *args, **kwargs: 1e-3)
     save(torch.zeros(3, 32, 32, dtype=torch.uint8), "bare/a.png")
-    study = plan_audit(ModelSpec(**specs[0]), {"source": "bare"}, [], None, 5, preprocessing=True)
+    study = plan_audit(ModelSpec(**specs[0]), {"source": "bare"}, [], None, 5, check_accuracy=True)
     assert list(study["models"]) == ["mine.pt", "timm/densenet121.tv_in1k"]

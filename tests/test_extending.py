@@ -38,6 +38,15 @@ class Unclipped(Attack):
         yield job.threat.budget * job.threat.direction(torch.ones_like(job.images))
 
 
+class NeverProjects(Attack):
+    def default_step_size(self, threat, steps):
+        return threat.budget / steps
+
+    def run(self, job):
+        way = job.threat.direction(0.5 - job.images)
+        return (step * job.step_size * way for step in range(1, job.steps + 1))
+
+
 class Meddles(Attack):
     def run(self, job):
         job.surrogates[0].rewrite(2, torch.relu)
@@ -51,6 +60,7 @@ class Meddles(Attack):
         (Unclipped(), "Range"),
         (Iterative(views=[Unseeded()]), "Seeding"),
         (Meddles(), "Model"),
+        (NeverProjects(), "Budget"),
     ],
 )
 def test_the_check_names_each_broken_law(attack, laws):
@@ -65,6 +75,14 @@ def test_an_own_part_and_defence_in_predict():
     mine = predict("--model.attack", parts, "--model.victims", victims)
     assert set(mine["victim"]) == {VGG, f"{VGG} + Staircase"}
     assert mine["l2"].tolist() == predict(out="mi")["l2"].tolist()
+
+
+def test_editing_an_own_attack_makes_another_run():
+    shutil.copy(ROOT / "examples/flips.py", "mine.py")
+    predict("--model.attack mine.py:flips --data.limit 1")
+    Path("mine.py").write_text(Path("mine.py").read_text().replace("flip(3)", "flip(2)"))
+    with pytest.raises(tb.InputError, match="code was"):
+        predict("--model.attack mine.py:flips --data.limit 1")
 
 
 def test_an_own_architecture_is_imported_only_when_named():

@@ -70,7 +70,7 @@ def attacks(hits):
     """Records from a matrix of attacks by images by victims."""
     method, image, victim = np.indices(hits.shape).reshape(3, -1)
     columns = {"method": [f"m{m}" for m in method], "image_id": image, "model": victim, "success": hits.ravel()}
-    return pd.DataFrame(columns).assign(source="s", step=1, white_box=False, label=0, clean_prediction=0)
+    return pd.DataFrame(columns).assign(setting="", source="s", step=1, white_box=False, label=0, clean_prediction=0)
 
 
 def test_pairs_are_corrected_by_holms_method():
@@ -80,6 +80,10 @@ def test_pairs_are_corrected_by_holms_method():
     assert sorted(pair.adjusted_p for pair in found.pairs) == pytest.approx([3 * raw[0], 2 * raw[1], raw[2]], rel=1e-6)
     assert found.ranking[0] == "m1" and found.answer.startswith("m1 transfers best")
     assert comparison.compare("", attacks(hits[[0, 0]]), "all").answer.startswith("No clear winner")
+    seven_to_one = comparison.paired(np.array([100.0] * 7 + [-100] + [0] * 92), np.arange(100))
+    assert seven_to_one.p == pytest.approx(2 * 9 / 256)
+    apart = attacks(hits).assign(source=lambda records: records["method"].eq("m2").astype(str))
+    assert "leaves out m2" in comparison.compare("", apart, "all").answer
     lucky = np.array([[[True]] * 4, [[False]] * 4])  # four images that all agree are one chance in eight
     assert comparison.compare("", attacks(lucky), "all").pairs[0].adjusted_p == 0.125
 
@@ -122,9 +126,10 @@ def test_different_weights_budgets_and_options_are_never_pooled():
     predict("--model.victims net.ckpt --data.batch_size 3", out="runs/chunks")
     shutil.copy(VGG, "vgg19.ckpt")  # the same surrogate under another path
     predict("--model.victims net.ckpt --model.step_size 0.05 --model.surrogate vgg19.ckpt", out="runs/path")
+    predict("--model.victims net.ckpt --model.epsilon 0.401 --model.attack noise", out="runs/same-levels")
     shutil.copytree("runs/budget", "runs/copy")
     summary = rates.summarise(tb.load_results("runs"))
-    assert summary["success_all_n"].tolist() == [7] * 7
+    assert summary["success_all_n"].tolist() == [7] * 8
     assert summary["setting"].nunique() == summary["victim_sha256"].nunique() == 2
 
 
@@ -142,9 +147,9 @@ def test_the_page_shows_the_records_and_names_stay_text():
     hits = records[(records["step"] == 9) & records["white_box"]]["success"].sum()
     assert f"<b>{100 * hits / 3:.1f}*</b><small>{hits}/3</small>" in page
     assert {path.name for path in Path("report/figures").glob("*.pdf")} == {
-        f"{n}-1.pdf" for n in ("gallery", "success", "gradient", "features", "maps")
+        f"{n}-1.pdf" for n in ("transfer", "gallery", "success", "gradient", "features", "maps")
     }
-    assert page.count('src="data:image/png') == page.count("src=") == 5
+    assert page.count('src="data:image/png') == page.count("src=") == 6
     latex, markdown = (Path(f"report/tables.{kind}").read_text("utf-8") for kind in ("tex", "md"))
     assert r"\textless{}b\textgreater{}a\_b\&c\%\textless{}/b\textgreater{} & =1+\$\textbackslash{}x\$" in latex
     assert r"| \<b\>a\_b\&c%\</b\> |" in markdown

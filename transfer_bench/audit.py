@@ -44,10 +44,14 @@ def check_preprocessing(model: Classifier, data: ImageData, device: torch.device
     logits = logits_of(model, pixels)
     labels = to_indices(images.labels, images.class_names, model.class_names, logits.shape[1])[: len(rows)]
     own, better = logits.argmax(1).cpu() == torch.tensor(labels), []
+    channels = max(pixels.shape[1], model.mean.shape[1])
     for name, (mean, std) in NORMALISATIONS.items() if own.float().mean() < 0.9 else ():
-        if len(mean) <= max(pixels.shape[1], model.mean.shape[1]):
+        if len(mean) <= channels:
             trial = copy.copy(model)
-            trial._buffers = {"mean": torch.tensor(mean)[:, None, None], "std": torch.tensor(std)[:, None, None]}
+            trial._buffers = {
+                "mean": torch.tensor(mean).expand(channels)[:, None, None],
+                "std": torch.tensor(std)[:, None, None],
+            }
             other = logits_of(trial, pixels).argmax(1).cpu() == torch.tensor(labels)
             gained, lost = int((other & ~own).sum()), int((own & ~other).sum())
             if gained > lost and binomtest(gained, gained + lost).pvalue < 0.01:
@@ -55,7 +59,7 @@ def check_preprocessing(model: Classifier, data: ImageData, device: torch.device
     if better:
         raise InputError(
             f"{model.name} gets {int(own.sum())} of {len(rows)} clean images right, but {max(better)[0]} with"
-            f" {max(better)[1]}. Give the model its true mean and std, or pass --check_preprocessing false."
+            f" {max(better)[1]}. Give the model its true mean and std, or pass --check_accuracy false."
         )
 
 
@@ -66,13 +70,15 @@ def plan_audit(
     budgets: list[float | str] | None,
     minutes: float,
     *,
-    preprocessing: bool,
+    check_accuracy: bool,
 ) -> Config:
     """The study, as its file holds it."""
     device, data = torch.device("cuda" if torch.cuda.is_available() else "cpu"), ImageData(**data_settings)
     model, scanned, estimator = load_model(spec.model_dump()).to(device), data.to_attack, Estimator(device)
-    if preprocessing:
+    if check_accuracy:
         check_preprocessing(model, data, device)
+    alone = TransferEvaluation("noise", spec.model_dump(), check_accuracy=check_accuracy)
+    alone.prepare(data, device)
     budgets = budgets or list(BUDGETS[scanned.shape[0]])
     for budget in budgets:
         Threat(parse_amount(budget, "A budget"))
@@ -80,9 +86,9 @@ def plan_audit(
     models: dict[str, Any] = {other.label: other.model_dump(exclude_defaults=True) for other in surrogates}
     fit: Config = {}
     left = 60 * minutes * PLANNED_SHARE
-    if not models and logits_of(model, scanned.images.stack([0]).to(device) / 255).shape[1] == 1000:
+    if not models and alone.lineup.classes == 1000:
         models = {name: name for name in PUBLIC if load_model(name).weights_sha256() != model.weights_sha256()}
-    elif not models and scanned.images.labels is not None:
+    elif not models and scanned.images.labels is not None and data.class_count == alone.lineup.classes:
         fit, seconds = _training(data_settings, estimator, 60 * minutes * TRAINING_SHARE)
         models, left = {f"small {arch}": {"fit": {"model": {"arch": arch}}} for arch in TRAINED}, left - seconds
     if spec.label in models:
@@ -107,7 +113,7 @@ def plan_audit(
         "data": data_settings | {"limit": min(count, MOST_IMAGES, len(scanned.images))},
         "fit": fit,
         "models": {spec.label: named[spec.label], **models},
-        "model": {"victims": [spec.label]},
+        "model": {"victims": [spec.label], "check_accuracy": False},
         "grid": {"epsilon": budgets, "attack": attacks},
         "report": {"audit": True, "measures": ["clean_correct"]},
     }

@@ -5,7 +5,7 @@ import json
 import os
 import pkgutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -19,6 +19,7 @@ _PACKAGE = Path(__file__).parent
 # A wheel carries the configs inside the package; a checkout has them beside it.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 STUDIES = CONFIGS / "studies"
+LIBRARIES = ("transfer_bench", "torch", "torchvision", "timm", "pydantic")
 SCRATCH = "." + "[0-9a-f]" * 16 + ".*.part"
 """What `replacing` leaves behind if its process is killed."""
 
@@ -45,6 +46,15 @@ def write_text(path: Path, text: str) -> None:
 def digest(value: Any) -> str:
     """The SHA-256 of plain data, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def own_code(objects: Iterable[object]) -> dict[str, str]:
+    """A `code` entry that hashes the user's files behind these objects' classes, so that an edit makes another run."""
+    modules = {kind.__module__ for item in objects for kind in type(item).__mro__}
+    theirs = (name for name in modules if name.partition(".")[0] not in (*LIBRARIES, *sys.stdlib_module_names))
+    paths = filter(None, (getattr(sys.modules.get(name), "__file__", None) for name in theirs))
+    hashes = sorted(hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in paths if Path(path).is_file())
+    return {"code": digest(hashes)[:12]} if hashes else {}
 
 
 def find_config(name: str, shipped: Path) -> Path:

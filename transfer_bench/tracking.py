@@ -31,6 +31,11 @@ def project() -> str:
     return os.environ.get("WANDB_PROJECT", "transfer-bench")
 
 
+def has_logged(mode: Mode, folder: Path) -> bool:
+    """Whether `folder` already has a run that went as far as `mode` asks."""
+    return mode == "disabled" or any(folder.glob("wandb/run-*" if mode == "online" else "wandb/*run-*"))
+
+
 def start(mode: Mode, folder: Path, name: str, job: str, group: str | None, config: dict[str, Any]) -> WandbLogger:
     """A logger whose run starts on first use, with its files in `folder`/wandb."""
     if mode != "online":

@@ -35,6 +35,8 @@ def check_attack(attack: AttackRef, **options: Any) -> None:
             for channels, (norm, epsilon) in zip((3, 1), BUDGETS.items(), strict=True):
                 schedule: dict[str, Any] = {"steps": 1 if built.one_step else 2, "step_size": None, "rounding": False}
                 plan = Plan(built, {}, targeted=targeted, epsilon=epsilon, norm=norm, helpers=helpers, **schedule)
+                if plan.step_size:  # long strides, so that an attack which never projects overshoots
+                    plan.step_size = epsilon
                 for law in _broken_laws(plan, channels, helpers):
                     broken.setdefault(law, f"{'targeted' if targeted else 'untargeted'}, {norm}")
     random.setstate(states[0])

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
+from ..files import own_code
 from ..models.surrogate import Surrogate
 from ..seeding import derive, generator
 from .building import AttackRef, build_attack
@@ -84,6 +85,7 @@ class Plan:
             "attack": self.name,
             "options": self.options,
             "recipe": self.attack.describe(),
+            **own_code(self.attack.walk()),
             "threat": self.threat.describe(),
             "steps": self.scored_steps,
             "step_size": self.step_size,

@@ -23,7 +23,7 @@ def _parser() -> Parser:
     parser.add_argument("--budgets", type=list[float | str] | None, help="L-inf budgets, such as [4/255, 8/255].")
     parser.add_argument("--minutes", type=float, default=10.0, help="The time allowance, which sets the image count.")
     parser.add_argument(
-        "--check_preprocessing", type=bool, default=True, help="Stop if another mean and std do better."
+        "--check_accuracy", type=bool, default=True, help="Stop near chance, or if another mean and std do better."
     )
     parser.add_argument("--out", type=str, default="runs", help="The report goes into OUT/audit-HASH.")
     parser.add_argument("--wandb", type=tracking.Mode, default="offline", help="Only `online` uploads anything.")
@@ -46,7 +46,7 @@ def audit(args: Sequence[str]) -> None:
             as_specs(options.surrogates),
             options.budgets,
             options.minutes,
-            preprocessing=options.check_preprocessing,
+            check_accuracy=options.check_accuracy,
         )
         write_text(plan, yaml.safe_dump(study, sort_keys=False, allow_unicode=True))
     run_study(str(plan), out, ["--wandb", options.wandb], scale="full", dry_run=False, skip_missing=False)

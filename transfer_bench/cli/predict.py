@@ -7,11 +7,13 @@ from typing import Any, ClassVar
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
 
+from .. import tracking
 from ..errors import InputError
 from ..evaluation.module import TransferEvaluation
 from ..evaluation.progress import StepProgress
 from ..evaluation.writer import RunWriter
 from ..files import digest
+from ..reporting.dashboard import log_run
 from ..reporting.results import load_results
 from ..reporting.tables import print_tables, transfer_tables
 from ..runs import RunFolder
@@ -51,17 +53,18 @@ class PredictCLI(Command):
             self.datamodule,
             config=self.config_yaml(out=str(out)),
             save_images=options.save_images,
-            wandb=options.wandb,
-            group=options.wandb_group,
         )
         writer.folder.check(writer.settings)
-        if writer.folder.finished and self.trainer.world_size == 1 and not writer.folder.chunks.exists():
-            return out
-        if self.trainer.is_global_zero and parent is None:
-            print(module.plan, flush=True)
-        self.trainer.callbacks.append(writer)  # type: ignore[attr-defined]
-        self.trainer.predict(module, datamodule=self.datamodule, return_predictions=False)
-        if self.trainer.is_global_zero and not writer.folder.finished:
+        trainer, folder = self.trainer, writer.folder
+        if not folder.finished or folder.chunks.exists() or trainer.world_size > 1:
+            if trainer.is_global_zero and parent is None:
+                print(module.plan, flush=True)
+            trainer.callbacks.append(writer)  # type: ignore[attr-defined]
+            trainer.predict(module, datamodule=self.datamodule, return_predictions=False)
+        if trainer.is_global_zero and folder.finished:
+            mode: tracking.Mode = "disabled" if tracking.has_logged(options.wandb, out) else options.wandb
+            log_run(folder, mode, options.wandb_group, trainer.loggers)
+        elif trainer.is_global_zero:
             print(f"{out} is unfinished, as the Trainer's limits left chunks out. Run again without them to finish it.")
         return out
 

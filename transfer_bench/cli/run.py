@@ -9,6 +9,7 @@ import torch
 import yaml
 from lightning.pytorch.utilities import rank_zero_only
 
+from .. import tracking
 from ..catalog import ARCHITECTURES
 from ..data.module import ImageData
 from ..errors import InputError, blaming, unknown
@@ -54,8 +55,9 @@ def run_study(name: str, out: Path, flags: Sequence[str], *, scale: str, dry_run
         changed = not path.exists() or path.read_text("utf-8") != text
         write_text(path, text)
         report = write_report(folder, folder)
-        if changed:
-            log_study(report, folder, runner.first.options.wandb)
+        options = runner.first.options
+        if changed or not tracking.has_logged(options.wandb, folder):
+            log_study(report, folder, options.wandb, options.wandb_group)
 
 
 class Runner:

@@ -25,6 +25,10 @@ def _parser() -> Parser:
     parser.add_argument("images", type=str, help="A run folder with images/, or a folder of another tool's images.")
     parser.add_argument("--model.victims", type=list[Model] | Model, required=True, help="The models to score.")
     parser.add_argument("--out", type=str | None, help="The new run's folder. By default runs/score-HASH.")
+    parser.add_argument(
+        "--model.input_size", type=int | str | None, help="As in predict. By default the run's, or auto."
+    )
+    parser.add_argument("--model.check_accuracy", type=bool, default=True, help="Stop if a victim is near chance.")
     foreign = "For another tool's images: "
     parser.add_argument("--model.epsilon", type=float | str | None, help=foreign + "the budget that they must keep.")
     parser.add_argument("--model.norm", type=Norm | None, help=foreign + "its norm, by default linf.")
@@ -37,17 +41,20 @@ def _parser() -> Parser:
 
 
 def score(args: Sequence[str]) -> None:
-    options = _parser().parse_args(list(args))
+    parser = _parser()
+    options = parser.parse_args(list(args))
     path, model = Path(options.images).expanduser(), options.model
     origin = RunFolder(path) if RunFolder(path).manifest_path.exists() else None
     if origin:
-        if given := [key for key, value in model.items() if key != "victims" and value is not None]:
-            raise InputError(f"{path} records its own {given[0]}: leave --model.{given[0]} out.")
+        free = ("images", "out", "data.source", "model.victims", "model.input_size", "model.check_accuracy")
+        if given := [key for key, value in options.items() if key not in free and value != parser.get_default(key)]:
+            raise InputError(f"{path} records its own {given[0]}: leave --{given[0]} out.")
         if not (origin.finished and (path / "images").is_dir()):
             raise InputError(f"{path} has no images to score: it must finish, with --save_images true.")
         stored = origin.manifest()["settings"]["threat"]
         threat = Threat(stored["epsilon"], stored["norm"], stored["targeted"])
-        clean = read_yaml(path / "config.yaml")["data"]
+        config = read_yaml(path / "config.yaml")
+        clean, model.input_size = config["data"], model.input_size or config["model"]["input_size"]
         data = ImageData(**clean | {"source": options.data.source or clean["source"]})
     elif options.data.source is None or model.epsilon is None:
         raise InputError(f"{path} is not a run folder, so give its clean images (--data.source) and --model.epsilon.")
@@ -58,14 +65,22 @@ def score(args: Sequence[str]) -> None:
     victims, made_on = as_specs(model.victims), as_specs(model.surrogate)
     check_names(victims, made_on)
     saved = SavedImages(path / "images" if origin else path, data, threat)
-    work = Rescoring(saved, victims, made_on, model.attack or path.resolve().name, origin)
+    work = Rescoring(
+        saved,
+        victims,
+        made_on,
+        model.attack or path.resolve().name,
+        origin,
+        model.input_size or "auto",
+        model.check_accuracy,
+    )
     folder = RunFolder(Path(options.out or f"runs/score-{digest(work.settings)[:10]}").expanduser())
     folder.check(work.settings)
     lock = team.sole_writer(folder.path)
     try:
-        config = yaml.safe_dump(options.as_dict(), sort_keys=False, allow_unicode=True)
+        command = yaml.safe_dump(options.as_dict(), sort_keys=False, allow_unicode=True)
         for index in tqdm(
-            folder.open(work.settings, provenance(work.device, 1, data), config, data.chunk_count), leave=False
+            folder.open(work.settings, provenance(work.device, 1, data), command, data.chunk_count), leave=False
         ):
             folder.write_chunk(index, work.records(index), [], None)
         finish_run(folder, data.chunk_count)

@@ -16,7 +16,7 @@ def send(folder: Path, mode: tracking.Mode, entity: str | None) -> None:
     view, report = entity and dashboard.workspace(entity, tracking.project()), Report.of(folder)
     for run in report.runs:
         dashboard.log_run(run, mode, folder.resolve().name)
-    dashboard.log_study(report, folder.resolve(), mode)
+    dashboard.log_study(report, folder.resolve(), mode, folder.resolve().name)
     if view:
         print(f"Workspace: {view.save().url}")
     print(f"Logged {len(report.runs)} run(s) and their comparison, {mode}.")

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..attacks.api import shared_class_count
 from ..data.module import Scanned
 from ..errors import InputError
+from ..files import own_code
 from ..hardware import true_float32
 from ..models.classifier import Classifier, InputSize
 from ..models.loading import ModelSpec
@@ -95,7 +96,7 @@ class Lineup:
                     raise InputError(
                         f"{model.name} gets {right} of {seen} clean images right, which is near chance. Likely causes:"
                         " labels that count from 1 (data.first_label), another class order, a wrong mean, std or input"
-                        " size, or untrained weights. To go on anyway, set model.check_accuracy to false."
+                        " size, or untrained weights. To go on anyway, set check_accuracy to false."
                     )
 
     def describe(self) -> dict[str, Any]:
@@ -109,6 +110,7 @@ class Lineup:
                 "stages": model.stages,
                 "args": self.specs[name].args,
                 "defences": self.specs[name].defences,
+                **own_code(model.modules()),
             }
             for name, model in self.models.items()
         }

@@ -1,5 +1,6 @@
 """Scoring adversarial images that already exist, ours or another tool's, with no attack."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from ..data.imageset import ImageSet
 from ..data.module import ImageData, Scanned
 from ..data.names import match_ids
 from ..errors import InputError
+from ..models.classifier import InputSize
 from ..models.loading import ModelSpec
 from ..runs import RECORD, RunFolder
 from .lineup import Lineup
@@ -69,11 +71,15 @@ class Rescoring:
         made_on: Sequence[ModelSpec],
         name: str,
         origin: RunFolder | None,
+        input_size: InputSize,
+        check_accuracy: bool,
     ) -> None:
         self.saved, self.device = saved, torch.device("cuda" if torch.cuda.is_available() else "cpu")
         data, store, threat = saved.data, Store(), saved.threat
         scanned = data.to_attack
-        self.lineup = Lineup([], [], victims, "auto", "32", scanned.images.stack([0]).to(self.device) / 255, store)
+        example = scanned.images.stack([0]).to(self.device) / 255
+        self.lineup = Lineup(made_on, [], victims, input_size, "32", example, store)
+        described = self.lineup.describe()
         if origin:
             earlier = origin.manifest()["settings"]
             if earlier["data"]["sha256"] != scanned.sha256:
@@ -85,7 +91,7 @@ class Rescoring:
             classes = Classes(scanned.images, self.lineup, "file" if threat.targeted else None, None, 0)
             if classes.labels is None:
                 raise InputError(f"{data.source} has no labels: give it a folder per class, or a CSV.")
-            used = {spec.label: {"sha256": store.sha256[store.model(spec, "auto", self.device)]} for spec in made_on}
+            used = {spec.label: described["models"][spec.label] for spec in made_on}
             earlier = {"attack": name, "options": {}, "recipe": {"Saved": saved.sha256}, "threat": threat.describe()}
             earlier |= {
                 "step_size": None,
@@ -99,7 +105,7 @@ class Rescoring:
             columns: dict[str, Any] = {
                 "label": classes.labels,
                 "target": classes.targets,
-                "surrogate_prediction": classes.labels,
+                "surrogate_prediction": None,
             }
             columns |= {
                 "image_id": scanned.images.ids,
@@ -109,9 +115,12 @@ class Rescoring:
                 "seed": 0,
             }
             self.known = pd.DataFrame(columns | threat.columns() | {"passes": None, "no_gradient": False})
-        self.lineup.check_accuracy(scanned, torch.tensor(self.known["label"].to_list()), self.device)
+        for key in used.keys() & described["models"].keys():
+            if used[key] != json.loads(json.dumps(described["models"][key])) and origin:
+                raise InputError(f"{key} is no longer the model that {origin.path} attacked: give this one a `name`.")
+        if check_accuracy:
+            self.lineup.check_accuracy(scanned, torch.tensor(self.known["label"].to_list()), self.device)
         self.lineup.touched = {model["sha256"] for model in used.values()}
-        described = self.lineup.describe()
         self.settings: dict[str, Any] = earlier | {
             "victims": described["victims"],
             "models": used | described["models"],
@@ -131,4 +140,6 @@ class Rescoring:
         }
         part = self.known.iloc[rows.start : rows.stop].astype(object)
         known = part.where(part.notna(), None).filter(RECORD.names).to_dict("list")
+        if lineup.sources:
+            known["surrogate_prediction"] = lineup.surrogate_logits(images).argmax(1)
         return score(lineup, adversarial, clean, known | distances(images, adversarial, rounded=True))

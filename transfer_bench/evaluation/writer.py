@@ -10,12 +10,12 @@ from filelock import BaseFileLock
 from lightning import Callback, LightningModule, Trainer
 from torchvision.transforms.v2.functional import to_pil_image
 
-from .. import team, tracking
+from .. import team
 from ..data.module import Chunk, ImageData
 from ..errors import InputError
 from ..files import replacing
 from ..hardware import device_name
-from ..reporting import dashboard, exports, rates, results
+from ..reporting import exports, rates, results
 from ..runs import RunFolder
 from .module import Outcome, TransferEvaluation
 
@@ -31,14 +31,13 @@ def provenance(device: torch.device, processes: int, data: ImageData) -> dict[st
     }
 
 
-def finish_run(folder: RunFolder, chunks: int) -> bool:
+def finish_run(folder: RunFolder, chunks: int) -> None:
     """Write the records and the summary, if every chunk is there and they are not yet written."""
     if folder.finished or folder.missing(chunks):
-        return False
+        return
     seconds = folder.merge(chunks)
     exports.write_csv(rates.summarise(results.read_runs([folder])), folder.path / "summary.csv")
     folder.finish(seconds)
-    return True
 
 
 class RunWriter(Callback):
@@ -50,15 +49,13 @@ class RunWriter(Callback):
         *,
         config: str = "",
         save_images: bool = False,
-        wandb: tracking.Mode = "disabled",
-        group: str | None = None,
     ) -> None:
         if save_images and not module.plan.threat.rounding:
             raise InputError(
                 "A PNG holds 8 bits, so save_images needs model.rounding: the files would not be what was scored."
             )
         self.folder, self.module, self.data, self.config = RunFolder(out), module, data, config
-        self.save_images, self.wandb, self.group = save_images, wandb, group
+        self.save_images = save_images
         self.lock: BaseFileLock | None = None
 
     @property
@@ -97,11 +94,7 @@ class RunWriter(Callback):
     def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         team.gather(None)
         self.stop_watching()
-        team.leader_does(lambda: self._finish(trainer))
-
-    def _finish(self, trainer: Trainer) -> None:
-        if finish_run(self.folder, self.data.chunk_count):
-            dashboard.log_run(self.folder, self.wandb, self.group, trainer.loggers)
+        team.leader_does(lambda: finish_run(self.folder, self.data.chunk_count))
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if self.lock:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from .comparison import Difference, between, black_box_success, side_by_side
+from .comparison import LEVEL, Difference, between, black_box_success, side_by_side
 from .layout import Claim
+from .rates import at_last_step
 
 
 @dataclass(frozen=True)
@@ -19,19 +20,19 @@ class Finding:
 
     @property
     def verdict(self) -> str:
-        """Held if the interval shows a gain and the estimate reaches the claim; not held if all of it falls short."""
+        """Held if there is a real gain whose estimate reaches the claim; not held if the whole interval falls short."""
         claimed, low, high = self.claim.points, self.difference.low, self.difference.high
         if self.claim.measure == "l2":
             held, refuted = max(-low, high) <= claimed, max(low, -high) > claimed
         else:
-            held, refuted = low > 0 and self.difference.mean >= claimed, high < claimed
+            held, refuted = self.difference.p < LEVEL and low > 0 and self.difference.mean >= claimed, high < claimed
         return "held" if held else "not held" if refuted else "undecided"
 
 
 def findings(records: pd.DataFrame, claim: Claim) -> Iterator[Finding]:
     """The claim in each setting that ran both methods, each at its last step."""
     records = records[records["method"].isin([claim.method, claim.baseline])]
-    records = records[records["step"] == records.groupby(["setting", "method"])["step"].transform("max")]
+    records = at_last_step(records)
     if claim.surrogate:
         records = records[records["source"] == claim.surrogate]
     if claim.measure == "l2":

@@ -32,19 +32,20 @@ def paired(differences: np.ndarray, images: np.ndarray, *, binary: bool = True) 
     """The t test with each image's pairs as one cluster. `images` are integer codes."""
     counts = np.bincount(images)
     sums, counts = np.bincount(images, differences)[counts > 0], counts[counts > 0]
-    count, mean = len(counts), float(differences.mean())
+    count, mean, bound = len(counts), float(differences.mean()), 100 if binary else np.inf
     if count < 2:
-        return Difference(mean, -np.inf, np.inf, 1.0, count)
+        return Difference(mean, -bound, bound, 1.0, count)
     error = np.sqrt(((sums - mean * counts) ** 2).sum() * count / (count - 1)) / len(differences)
-    if error < 1e-9:  # no spread was seen: up to 3 in n images could still differ, and only a sign test applies
-        reach = 300 / count * binary
-        return Difference(
-            mean, max(-100, mean - reach), min(100, mean + reach), min(1.0, 2 * 0.5**count) if mean else 1.0, count
-        )
-    reach = float(stats.t.ppf(0.975, count - 1) * error)
-    # Few images that differ can give a small t-test p-value, but never better evidence than all agreeing in sign.
-    p = max(2 * stats.t.sf(abs(mean) / error, count - 1), 2 * 0.5 ** np.count_nonzero(sums))
-    return Difference(mean, mean - reach, mean + reach, min(1.0, float(p)), count)
+    # Where no spread was seen, up to 3 in n images could still differ.
+    reach = float(stats.t.ppf(0.975, count - 1) * error) if error > 1e-9 else 300 / count * binary
+    moved = sums[np.abs(sums) > 1e-9]
+    if not len(moved):
+        p = 1.0
+    elif np.ptp(np.abs(moved)) < 1e-9:  # only signs differ, as with one victim: McNemar's exact test
+        p = stats.binomtest(int((moved > 0).sum()), len(moved)).pvalue
+    else:  # few images can give a small t-test p-value, but never better evidence than all agreeing in sign
+        p = max(2 * stats.t.sf(abs(mean) / max(error, 1e-9), count - 1), 2 * 0.5 ** len(moved))
+    return Difference(mean, max(-bound, mean - reach), min(bound, mean + reach), float(p), count)
 
 
 def side_by_side(records: pd.DataFrame, column: str) -> tuple[pd.DataFrame, np.ndarray]:
@@ -87,6 +88,8 @@ class Comparison:
     setting: str
     ranking: list[str]
     pairs: list[Pair]
+    unpaired: list[str]
+    """Attacks that share no surrogate and black-box victim with the first in the ranking."""
 
     @property
     def answer(self) -> str:
@@ -101,13 +104,17 @@ class Comparison:
         ]:
             listed = ", ".join(ties[:4]) + (f" and {len(ties) - 4} more" if len(ties) > 4 else "")
             return f"No clear winner. {best} ranks first, but these images cannot separate it from {listed}."
-        return f"{best} transfers best. It leads {nearest.worse}, the nearest, by {gap}, which is more than chance."
+        lead = f"It leads {nearest.worse}, the nearest, by {gap}, which is more than chance."
+        if self.unpaired:
+            return (
+                f"{best} is ahead of those it can be paired with, which leaves out {', '.join(self.unpaired)}. {lead}"
+            )
+        return f"{best} transfers best. {lead}"
 
 
 def compare(setting: str, records: pd.DataFrame, measure: Measure) -> Comparison | None:
     """None unless two attacks share a surrogate and a victim that neither touched."""
-    last = records[records["step"] == records.groupby("method")["step"].transform("max")]
-    table, images = side_by_side(black_box_success(last, measure), "method")
+    table, images = side_by_side(black_box_success(rates.at_last_step(records), measure), "method")
     found = []
     for first, second in combinations(table.columns, 2):
         if difference := between(table, images, first, second):
@@ -120,4 +127,5 @@ def compare(setting: str, records: pd.DataFrame, measure: Measure) -> Comparison
     ranking = list(leads.groupby(0, sort=False)[1].mean().sort_values(ascending=False, kind="stable").index)
     pairs = [Pair(*pair, float(p)) for pair, p in zip(found, adjusted, strict=True)]
     pairs.sort(key=lambda pair: (ranking.index(pair.better), ranking.index(pair.worse)))
-    return Comparison(setting, ranking, pairs)
+    met = {name for pair in pairs if ranking[0] in (pair.better, pair.worse) for name in (pair.better, pair.worse)}
+    return Comparison(setting, ranking, pairs, [name for name in table.columns if name not in met])

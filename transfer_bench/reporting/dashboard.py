@@ -51,6 +51,8 @@ def log_run(run: RunFolder, mode: tracking.Mode, group: str | None, others: Sequ
     for step, metrics in _curves(records, summary):
         for logger in (*own, *others):
             logger.log_metrics(metrics, step)
+    for logger in others:
+        logger.finalize("success")
     for logger in own:
         logger.log_table("transfer_table", dataframe=summary)
         if (probes := read_probes(records)) is not None and len(images := probes[probes["probe"] == "image"]):
@@ -62,18 +64,20 @@ def log_run(run: RunFolder, mode: tracking.Mode, group: str | None, others: Sequ
         logger.experiment.finish()
 
 
-def log_study(report: Report, folder: Path, mode: tracking.Mode) -> None:
+def log_study(report: Report, folder: Path, mode: tracking.Mode, group: str) -> None:
     """One more run in the study's group, whose charts compare its attacks."""
     if mode == "disabled":
         return
     import wandb
 
     logger = tracking.start(
-        mode, folder, f"{folder.name} comparison", "comparison", folder.name, {"title": report.index.title}
+        mode, folder, f"{folder.name} comparison", "comparison", group, {"title": report.index.title}
     )
     charts: dict[str, Any] = {"transfer_table": wandb.Table(dataframe=rates.summarise(report.records))}
     black_box = report.records[~report.records["white_box"]]
     for number, (setting, records) in enumerate(black_box.groupby("setting", sort=False), 1):
+        if (records := rates.on_shared_pairs(records, "method")).empty:
+            continue
         shares = (100 * rates.success(records, "all", ["method", "step"])["rate"]).rename("transfer").reset_index()
         shares = shares.sort_values("step", kind="stable")
         last = wandb.Table(dataframe=shares.drop_duplicates("method", keep="last"))

@@ -1,13 +1,13 @@
 """The tables as files for a paper or a spreadsheet. Users' text stays text in each."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from ..files import replacing
-from .tables import Cell, TransferTable
+from .tables import TransferTable
 
 LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -21,7 +21,7 @@ LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "*": "{*}",
     "\n": " ",
 }
-FOOTNOTE = "Brackets give the 95% interval. * marks white-box cells, which Transfer leaves out."
+FOOTNOTE = "Brackets give the 95% interval and the counts. * marks white-box cells, which Transfer leaves out."
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
@@ -31,23 +31,15 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
         safe.to_csv(scratch, index=False)
 
 
-def _grids(tables: Sequence[TransferTable], show: Callable[[Cell], str]) -> Iterator[tuple[str, list[list[str]]]]:
+def _grids(tables: Sequence[TransferTable]) -> Iterator[tuple[str, list[list[str]]]]:
     """Each table's caption, and its header and rows as plain text."""
     for table in tables:
+        header = ["Attack", "Surrogate", "Step", *table.victims, "Transfer"]
         for heading, rows in table.rows.items():
-            body = [
-                [
-                    row.method,
-                    row.source,
-                    str(row.step),
-                    *(show(cell) if cell else "" for cell in (*row.cells, row.transfer)),
-                ]
-                for row in rows
-            ]
-            yield (
-                f"{heading}: {table.setting}. {FOOTNOTE}",
-                [["Attack", "Surrogate", "Step", *table.victims, "Transfer"], *body],
-            )
+            body: list[list[object]] = [[row.method, row.source, row.step, *row.cells, row.transfer] for row in rows]
+            body.append(["Clean accuracy", "", "", *table.clean, ""])
+            caption = " ".join([f"{heading}: {table.setting}.", FOOTNOTE, *table.notes])
+            yield caption, [header, *([str(value or "") for value in row] for row in body)]
 
 
 def markdown_table(rows: Sequence[Sequence[object]]) -> str:
@@ -59,7 +51,7 @@ def as_markdown(tables: Sequence[TransferTable]) -> str:
     def text(value: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", " ".join(value.split()))
 
-    grids = _grids(tables, lambda cell: f"{cell.percent}{'*' * cell.white_box} ({cell.interval}; {cell.k}/{cell.n})")
+    grids = _grids(tables)
     return "\n".join(
         f"{text(caption)}\n\n" + markdown_table([list(map(text, row)) for row in rows]) for caption, rows in grids
     )
@@ -67,9 +59,7 @@ def as_markdown(tables: Sequence[TransferTable]) -> str:
 
 def as_latex(tables: Sequence[TransferTable]) -> str:
     escapes, blocks = str.maketrans(LATEX), [r"% Needs \usepackage{booktabs} and \usepackage{graphicx}."]
-    for caption, rows in _grids(
-        tables, lambda cell: f"{cell.percent}{'*' * cell.white_box} ({cell.interval.replace('-', '--')})"
-    ):
+    for caption, rows in _grids(tables):
         header, *body = (" & ".join(value.translate(escapes) for value in row) + r" \\" for row in rows)
         blocks += [r"\begin{table}", r"\centering", rf"\caption{{{caption.translate(escapes)}}}"]
         blocks += [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]

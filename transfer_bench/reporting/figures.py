@@ -69,7 +69,7 @@ def _points(points: pd.DataFrame, across: str, label: str, base: int) -> Figure:
 
 def heat_maps(records: pd.DataFrame, measure: Measure) -> Figure:
     """Surrogates against victims, for each of the first attacks at its last step. White-box cells are grey."""
-    last = records[records["step"] == records.groupby("method")["step"].transform("max")]
+    last = rates.at_last_step(records)
     keys, sources, victims = ["method", "source", "model"], last["source"].unique(), last["model"].unique()
     cells = rates.shown(last, measure, keys).join(last.groupby(keys, sort=False)["white_box"].max())
     methods = last["method"].unique()[:HEAT_MAPS]
@@ -94,8 +94,9 @@ def heat_maps(records: pd.DataFrame, measure: Measure) -> Figure:
 
 def across_budgets(records: pd.DataFrame) -> Iterator[Named]:
     """For records that differ only in budget. A method with no black-box victim is drawn on its white-box ones."""
-    last = records[(records["step"] == records.groupby("method")["step"].transform("max")) & (records["budget"] > 0)]
+    last = rates.at_last_step(records[records["budget"] > 0])
     last = last[last["white_box"] == last.groupby("method")["white_box"].transform("min")]
+    last = rates.on_shared_pairs(last, "budget", ["method"])
     if last["budget"].nunique() > 1:
         points, linf = _percent(last, ["method", "budget"]), last["norm"].iloc[0] == "linf"
         points["budget"] *= 255 if linf else 1
@@ -113,13 +114,13 @@ def from_records(records: pd.DataFrame, sweep: Sweep | None, cells: Mapping[Path
     if len(black_box) and black_box.groupby(["method", "source"])["step"].nunique().max() >= 3:
         shares = _percent(black_box, ["source", "method", "step"])
         yield "success", "Transfer by step, with 95% intervals.", _curves(shares, "Success (%)")
-    costed = black_box[black_box["passes"] > 0]
+    costed = rates.on_shared_pairs(black_box[black_box["passes"] > 0], "method")
     if costed["passes"].nunique() > 1 and costed["method"].nunique() > 1 and not sweep:
         cost = costed.groupby(["method", "step"], sort=False)["passes"].mean()
         points = _percent(costed, ["method", "step"]).join(cost, on=["method", "step"])
         yield (
             "cost",
-            "Transfer against cost, with 95% intervals.",
+            "Transfer against cost, on the victims that all share, with 95% intervals.",
             _points(points, "passes", "Surrogate passes an image", 10),
         )
     if len(black_box) and sweep:

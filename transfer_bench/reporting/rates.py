@@ -45,6 +45,18 @@ def shown(records: pd.DataFrame, measure: Measure, by: Sequence[str]) -> pd.Data
     return rate(records, hits, counted(records, measure), by)
 
 
+def at_last_step(records: pd.DataFrame) -> pd.DataFrame:
+    return records[records["step"] == records.groupby(["setting", "method", "source"])["step"].transform("max")]
+
+
+def on_shared_pairs(records: pd.DataFrame, across: str, within: Sequence[str] = ()) -> pd.DataFrame:
+    """The records of surrogate-victim pairs that every value of `across` has, so that its rates compare."""
+    counts = records.groupby([*within, "source", "model"])[across].transform("nunique")
+    return records[
+        counts == (records.groupby(list(within))[across].transform("nunique") if within else records[across].nunique())
+    ]
+
+
 def clean_accuracy(records: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     once = records.drop_duplicates([*by, "image_id"])
     correct = once["clean_prediction"] == once["label"]

@@ -60,9 +60,11 @@ class Report:
             rows = [row for row in next(iter(table.rows.values())) if row.transfer]
             if table.setting in self.comparisons:
                 yield table.setting, self.comparisons[table.setting].answer
+            elif len({row.method for row in rows}) > 1:
+                yield table.setting, "No two attacks share a surrogate and a black-box victim, so they are not ranked."
             elif rows and (cell := rows[-1].transfer):
-                measure = next(iter(table.rows))
-                yield table.setting, f"{measure}, by transfer with {rows[-1].method}: {cell.percent} ({cell.interval})."
+                where = f"{rows[-1].method} on {rows[-1].source} at step {rows[-1].step}"
+                yield table.setting, f"{next(iter(table.rows))}, by transfer from {where}: {cell}."
             else:
                 yield table.setting, "Every victim is white-box, so these runs say nothing of transfer."
 

@@ -56,7 +56,9 @@ def read_runs(runs: Sequence[RunFolder], names: Sequence[str | None] | None = No
     manifests = [run.manifest() for run in runs]
     settings = [manifest["settings"] for manifest in manifests]
     models = _model_labels(settings)
-    conditions = _distinct([_setting_label(manifest) for manifest in manifests], [_condition(s) for s in settings])
+    keys = [digest(_condition(own)) for own in settings]
+    first = {key: _setting_label(manifest) for key, manifest in reversed(list(zip(keys, manifests, strict=True)))}
+    conditions = _distinct([first[key] for key in keys], keys)
     methods = _method_labels(settings, conditions, models, names or [None] * len(runs))
     frames = []
     for run, own, labels, condition, method in zip(runs, settings, models, conditions, methods, strict=True):
@@ -94,7 +96,8 @@ def read_probes(records: pd.DataFrame) -> pd.DataFrame | None:
 
 def _condition(settings: Mapping[str, Any]) -> Any:
     threat = {key: value for key, value in settings["threat"].items() if key != "epsilon"}
-    return settings["data"]["sha256"], threat, settings["labels"], settings["targets"]
+    labeller = [settings["models"][name] for name in settings["surrogates"] if settings["labels"] == "surrogate"]
+    return settings["data"]["sha256"], threat, settings["labels"], labeller, settings["targets"]
 
 
 def _setting_label(manifest: Mapping[str, Any]) -> str:
@@ -151,16 +154,18 @@ def _method_labels(
         }
         for own, names in zip(settings, models, strict=True)
     ]
-    families = [
-        digest([condition, name or [own["attack"], own["options"]], [names[key] for key in own["surrogates"]]])
-        for own, condition, name, names in zip(settings, conditions, given, models, strict=True)
-    ]
-    labels = []
+    # Helpers and stages go with a surrogate, so they are compared only between runs on the same one.
+    families = []
+    for own, condition, name, names in zip(settings, conditions, given, models, strict=True):
+        wide = digest([condition, name or [own["attack"], own["options"]]])
+        narrow = digest([wide, [names[key] for key in own["surrogates"]]])
+        families.append({key: narrow if key in ("helpers", "stages") else wide for key in extras[0]})
+    seen = {(family[key], key, extra[key]) for family, extra in zip(families, extras, strict=True) for key in extra}
+    counts, labels = Counter((family, key) for family, key, _ in seen), []
     for own, extra, family, name in zip(settings, extras, families, given, strict=True):
-        kin = [other for other, same in zip(extras, families, strict=True) if same == family]
-        varying = {key: value for key, value in extra.items() if any(other[key] != value for other in kin)}
+        varying = {key: value for key, value in extra.items() if counts[family[key], key] > 1}
         labels.append(method_label(name, varying) if name else method_label(own["attack"], own["options"] | varying))
-    return _distinct(labels, [own["recipe"] for own in settings])
+    return _distinct(labels, [[own["recipe"], own.get("code")] for own in settings])
 
 
 def _distinct(labels: Sequence[str], identities: Sequence[Any]) -> list[str]:

@@ -40,6 +40,10 @@ class Cell:
     def interval(self) -> str:
         return f"{100 * self.low:.1f}-{100 * self.high:.1f}" if self.n else ""
 
+    def __str__(self) -> str:
+        counts = f"{self.interval}; {self.k}/{self.n}" if self.n else "0/0"
+        return f"{self.percent}{'*' * self.white_box} ({counts})"
+
 
 @dataclass(frozen=True)
 class Row:
@@ -112,11 +116,11 @@ def as_cells(counts: pd.DataFrame) -> dict:
 
 
 def print_tables(tables: list[TransferTable]) -> None:
-    def shown(cell: Cell | None) -> Text:
+    def shown(cell: Cell | None, *, whole: bool = False) -> Text:
         if cell is None:
             return Text("")
         paper = "" if cell.published is None else f" [paper {cell.published}]"
-        return Text(f"{cell.percent}{'*' * cell.white_box} ({cell.k}/{cell.n}){paper}")
+        return Text((str(cell) if whole else f"{cell.percent}{'*' * cell.white_box} ({cell.k}/{cell.n})") + paper)
 
     console = Console(width=1000, highlight=False, markup=False, emoji=False)  # never cut a figure to fit the window
     for table in tables:
@@ -126,8 +130,14 @@ def print_tables(tables: list[TransferTable]) -> None:
             for heading in (*table.victims, "Transfer"):
                 grid.add_column(Text(heading), justify="right")
             for row in rows:
-                grid.add_row(Text(row.method), Text(row.source), str(row.step), *map(shown, [*row.cells, row.transfer]))
+                grid.add_row(
+                    Text(row.method),
+                    Text(row.source),
+                    str(row.step),
+                    *map(shown, row.cells),
+                    shown(row.transfer, whole=True),
+                )
             if index == 0:
                 grid.add_row("clean accuracy", "", "", *map(shown, table.clean), style="dim")
             console.print(f"\n{title}", grid)
-        console.print("\n* White-box: left out of Transfer.", *table.notes, sep="\n")
+        console.print("\n* White-box: left out of Transfer, which also shows its 95% interval.", *table.notes, sep="\n")

@@ -15,6 +15,7 @@ from ..attacks.api import own_autograd
 from ..attacks.plan import Plan
 from ..data.module import ImageData
 from ..errors import InputError
+from ..files import own_code
 from ..models import architectures
 from ..models.classifier import Classifier, in_eval_mode
 from ..models.surrogate import Surrogate
@@ -93,7 +94,12 @@ class ClassifierTraining(LightningModule):
 
     def settings(self) -> dict[str, Any]:
         own = {"learning_rate": self.learning_rate, "shift": self.shift, "flip": self.flip}
-        return asdict(self.blueprint) | own | ({"adversary": self.plan.describe()} if self.plan else {})
+        return (
+            asdict(self.blueprint)
+            | own
+            | own_code(self.classifier.modules())
+            | ({"adversary": self.plan.describe()} if self.plan else {})
+        )
 
     def attacked(self, plan: Plan, pixels: Tensor, labels: Tensor) -> Tensor:
         """At the full budget from the start, small networks often settle on guessing one class."""
