@@ -35,10 +35,10 @@ def device_name(device: torch.device) -> str:
 def reuse_freed_memory() -> None:
     """Have glibc keep freed blocks. By default it unmaps each large tensor, and the next pass faults it in again.
 
-    This lasts for the whole process, which may then hold up to 1 GiB that it has freed.
+    This lasts for the whole process, which may then hold up to 2 GiB that it has freed.
     """
     if platform.libc_ver()[0] == "glibc":
         m_trim_threshold, m_mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)
         libc.mallopt(m_mmap_threshold, 32 << 20)
-        libc.mallopt(m_trim_threshold, 1 << 30)
+        libc.mallopt(m_trim_threshold, 2**31 - 1)

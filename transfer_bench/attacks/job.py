@@ -59,9 +59,9 @@ class Job:
 
     def note_gradient(self, gradient: Tensor) -> Tensor:
         """Record which images have a usable gradient, and zero any NaN."""
-        gradient = gradient.nan_to_num(0, 0, 0)
+        gradient = gradient.nan_to_num_(0, 0, 0)
         self.latest_gradient = gradient
-        self.had_gradient |= gradient.flatten(1).any(1)
+        self.had_gradient |= gradient.amax((1, 2, 3)).ne(0) | gradient.amin((1, 2, 3)).ne(0)
         return gradient
 
     @property

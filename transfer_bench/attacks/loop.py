@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from .canvases import Whole
-from .job import Job, Piece, gradient_of
+from .job import Job, Piece
 from .objectives import CrossEntropy
 from .parts import Amount, Attack, Canvas, Gradient, Objective, Patch, Rule, Seen, View
 from .threat import Threat
@@ -56,7 +56,7 @@ class Iterative(Attack):
         if self.random_start:
             delta = threat.project(job.images, threat.random_point(job.images, job.rng))
         for _ in range(job.steps):
-            delta = threat.project(job.images, delta + job.step_size * threat.direction(gradient(delta)))
+            delta = threat.project(job.images, delta.add(threat.direction(gradient(delta)), alpha=job.step_size))
             yield delta
 
     def gradient(self, job: Job) -> Gradient:
@@ -66,30 +66,34 @@ class Iterative(Attack):
         patches = [patch.bind(job, model) for patch in self.patches for model in job.surrogates]
         layers = [[name for term in self.objectives for name in term.layers(model)] for model in job.surrogates]
 
-        def through_surrogates(inputs: Tensor, delta: Tensor, piece: Piece) -> tuple[Tensor, Tensor]:
-            inputs, delta = inputs[piece.rows].detach().requires_grad_(), delta[piece.images].detach().requires_grad_()
+        def through_surrogates(inputs: Tensor, delta: Tensor, piece: Piece) -> Tensor:
+            """The gradient in this piece's inputs. What a score takes from `delta` directly lands in `delta.grad`."""
+            inputs = inputs[piece.rows].detach().requires_grad_()
             with ExitStack() as patched:
                 for patch in patches:
                     patched.enter_context(patch(piece))
                 traces = [model.trace(inputs, names) for model, names in zip(job.surrogates, layers, strict=True)]
-                seen = Seen(piece, inputs, delta, traces, torch.stack([trace.logits for trace in traces]).mean(0))
+                seen = Seen(
+                    piece, inputs, delta[piece.images], traces, torch.stack([trace.logits for trace in traces]).mean(0)
+                )
                 total = torch.stack([score(seen) for score in scores]).sum()
                 if total.requires_grad:
                     total.backward(inputs=[inputs, delta])
-            return _gradient_in(inputs), _gradient_in(delta)
+            return _gradient_in(inputs)
 
         @torch.enable_grad()
         def at(delta: Tensor) -> Tensor:
             # Views are drawn for the whole chunk, and only the surrogates' work is split into pieces.
             delta = delta.detach().requires_grad_()
-            branches = torch.stack([canvas() + delta for canvas in canvases], 1).flatten(0, 1)
-            total, copies = torch.zeros_like(delta), 0
-            for inputs in _copies(self.views, branches, job):
-                pieces = [through_surrogates(inputs, delta, piece) for piece in job.pieces(inputs)]
-                by_input, direct = map(torch.cat, zip(*pieces, strict=True))
-                total += direct + gradient_of(inputs * by_input, delta, retain_graph=True)
+            branches = [canvas() + delta for canvas in canvases]
+            stacked = torch.stack(branches, 1).flatten(0, 1) if len(branches) > 1 else branches[0]
+            copies = 0
+            for inputs in _copies(self.views, stacked, job):
+                by_input = torch.cat([through_surrogates(inputs, delta, piece) for piece in job.pieces(inputs)])
+                if inputs.requires_grad:
+                    inputs.backward(by_input, retain_graph=True, inputs=[delta])
                 copies += 1
-            return job.note_gradient(total / copies)
+            return job.note_gradient(_gradient_in(delta).div_(copies))
 
         return at
 

@@ -59,7 +59,7 @@ class Momentum(Rule):
             if self.nesterov:
                 delta = delta + job.step_size * self.decay * job.threat.pixel_scale(delta) * total
             latest = gradient(delta)
-            total = self.decay * total + (normalised(latest) if self.normalise else latest)
+            total = (normalised(latest) if self.normalise else latest).add(total, alpha=self.decay)
             return total
 
         return accumulated

@@ -67,6 +67,13 @@ def _transforms() -> tuple[Tensor, Tensor, Tensor]:
     return kernel, inputs, outputs
 
 
+@cache
+@torch.inference_mode(False)
+def _even() -> Tensor:
+    """Values at the 36 points that come out as 1 in every pixel. They let the matrix product add the bias."""
+    return (_transforms()[2].double().pinverse().sum(1)).float()
+
+
 class Winograd:
     """A 3x3 convolution with padding 1, in 36 multiplications a tile where the direct form takes 144."""
 
@@ -75,9 +82,11 @@ class Winograd:
             kernels = weight()
             return (_transforms()[0] @ kernels.flatten(0, 1).flatten(1).T).view(-1, kernels.shape[1], 1, 1)
 
-        self.bias, self.direct = bias, Packed(weight, bias, (1, 1))
+        self.direct = Packed(weight, bias, (1, 1))
         # One matrix product for each of the 36 points, as a grouped 1x1 convolution over the tiles.
-        self.multiply = Packed(at_points, groups=PATCH**2)
+        self.multiply = Packed(
+            at_points, None if bias is None else torch.outer(_even(), bias).flatten(), groups=PATCH**2
+        )
 
     @staticmethod
     def suits(conv: nn.Conv2d) -> bool:
@@ -91,13 +100,13 @@ class Winograd:
         if tiles < MIN_TILES or min(height, width) < TILE:
             return self.direct(x)
         _, to_points, to_pixels = _transforms()
-        padded = F.pad(x.permute(0, 2, 3, 1), (0, 0, 1, columns * TILE + 1 - width, 1, rows * TILE + 1 - height))
+        padded = x.new_empty(count, rows * TILE + 2, columns * TILE + 2, channels)  # F.pad would write it all twice
+        padded[:, 1 : height + 1, 1 : width + 1] = x.permute(0, 2, 3, 1)
+        padded[:, 0] = padded[:, height + 1 :] = padded[:, :, 0] = padded[:, :, width + 1 :] = 0
         patches = padded.unfold(1, PATCH, TILE).unfold(2, PATCH, TILE).movedim(3, 5).reshape(tiles, PATCH**2, channels)
         points = torch.bmm(to_points.expand(tiles, -1, -1), patches)
         products = self.multiply(points.view(1, 1, tiles, -1).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         blocks = torch.bmm(to_pixels.expand(tiles, -1, -1), products.reshape(tiles, PATCH**2, -1))
-        if self.bias is not None:
-            blocks += self.bias
         pixels = blocks.view(count, rows, columns, TILE, TILE, -1).transpose(2, 3).flatten(3, 4).flatten(1, 2)
         # Never a view: the next layer may work in place.
         return pixels[:, :height, :width].permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last).detach()
