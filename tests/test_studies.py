@@ -1,6 +1,7 @@
 """`transfer-bench run`, `list` and the shipped studies."""
 
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -208,3 +209,9 @@ def test_list_and_help_need_no_torch():
     assert {*ATTACKS, *ARCHITECTURES, *SHIPPED, "mnist-sample"} <= set(words)
     for program in ("lightning", "transfer-bench"):
         assert b"predict" in subprocess.check_output([Path(sys.executable).with_name(program), "--help"])
+
+
+def test_the_results_page_is_what_the_committed_records_give():
+    root = CONFIGS.parent
+    page = runpy.run_path(str(root / "benchmarks/results.py"))["page"]()
+    assert page == (root / "docs/results.md").read_text("utf-8"), "run `make results`"

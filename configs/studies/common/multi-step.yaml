@@ -1,6 +1,6 @@
 model: {steps: 10}
 grid:
-  - attack: [bim, ata]
+  - attack: [noise, bim, ata]
     surrogate: [VGG19, ResNet-50, Inception, SENet, FcaNet, SimpleViT]
   - attack: ata-fusion
     surrogate:

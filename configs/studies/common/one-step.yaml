@@ -1,6 +1,6 @@
 grid:
   epsilon: [0.01, 0.05, 0.1]
-  attack: [fgsm, sensitive]
+  attack: [noise, fgsm, sensitive]
   surrogate: [VGG19, ResNet-50, Inception, SENet, FcaNet, SimpleViT]
 report:
   claims:
