@@ -1,6 +1,6 @@
 """Time and peak memory of `predict` on image files, for n images and for ten times as many.
 
-python benchmarks/memory.py --images 200
+python benchmarks/memory.py --images 100
 """
 
 import argparse
@@ -31,8 +31,8 @@ def measure(source: Path, images: int) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=200)
-    parser.add_argument("--size", type=int, default=128)
+    parser.add_argument("--images", type=int, default=100)
+    parser.add_argument("--size", type=int, default=96)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         (source := Path(scratch, "images")).mkdir()

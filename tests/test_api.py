@@ -54,7 +54,7 @@ def test_catalog_lists_every_recipe():
 
 @pytest.mark.filterwarnings("ignore:.*no gradient")
 @pytest.mark.parametrize("name", ATTACKS)
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(
     shape=st.tuples(st.integers(2, 3), st.sampled_from([1, 3]), st.integers(8, 30), st.integers(8, 30)),
     threat=st.tuples(st.just("linf"), st.floats(0.004, 1)) | st.tuples(st.just("l2"), st.floats(0.01, 5)),

@@ -99,15 +99,16 @@ SHRINK = {
     "fit": "--data.limit 640 --data.batch_size 16 --model.width 0.0625"
     " --trainer.max_epochs 1 --model.learning_rate 0.005",
     "predict": "--data.limit 12",
-    "score": "--data.limit 12",
-    "audit": "--data.limit 10 --budgets [0.2] --minutes 0.5",
-    "run": "--data.limit 4 --trainer.max_epochs 1 --trainer.limit_train_batches 2 --model.check_accuracy false",
+    "audit": "--data.limit 10 --budgets [0.2] --minutes 0.5 --wandb disabled",
+    "run": "--data.limit 4 --trainer.max_epochs 1 --trainer.limit_train_batches 2 --model.check_accuracy false"
+    " --wandb disabled",
 }
 OUTPUTS = {"compare": "report/index.html", "audit": "runs/score-*/summary.csv", "new-attack": "runs/flips/index.html"}
 
 
 @pytest.mark.parametrize("guide", OUTPUTS)
-def test_a_guides_commands_run(guide):
+def test_a_guides_commands_run(guide, monkeypatch):
+    monkeypatch.setattr("transfer_bench.estimate.Estimator._per_image", lambda *args, **kwargs: 2e-3)
     shutil.copytree(ROOT / "examples", "examples")
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / f"docs/guides/{guide}.md").read_text("utf-8"), re.DOTALL)
     for line in "".join(blocks).replace("\\\n", "").splitlines():
@@ -115,6 +116,7 @@ def test_a_guides_commands_run(guide):
         if program == "python":
             runpy.run_path(args[0], run_name="__main__")
         else:
-            run_command([*args, *SHRINK.get(args[0], "").split()])
+            shrink = SHRINK["predict"] if "--data.limit" in args and args[0] == "score" else SHRINK.get(args[0], "")
+            run_command([*args, *shrink.split()])
     assert list(Path().glob(OUTPUTS[guide]))
     assert len((ROOT / "examples/flips.py").read_text().splitlines()) < 30

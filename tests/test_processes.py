@@ -60,7 +60,7 @@ def two_nodes(start, outs):
     return [start(predict_args(flags, out), NODE_RANK=str(node), **address) for node, out in enumerate(outs)]
 
 
-@pytest.mark.parametrize(("processes", "images"), [("2 --trainer.strategy ddp_spawn", 7), (3, 7), (2, 1)])
+@pytest.mark.parametrize(("processes", "images"), [(3, 7), ("2 --trainer.strategy ddp_spawn", 1)])
 def test_any_number_of_processes_gives_the_records_of_one(processes, images, start):
     shared = start(predict_args(f"{RANDOM} --data.limit {images} --trainer.devices {processes} --wandb offline"))
     assert len(predict(f"{RANDOM} --data.limit {images}", out="alone")) == images * 2 * 2

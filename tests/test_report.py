@@ -162,7 +162,9 @@ def test_a_browser_shows_the_records_numbers(tmp_path):
         [predict(f"--model.attack {name} --model.victims", victims, out=f"runs/{name}") for name in ("fgsm", "mi")]
     )
     cli("report runs")
-    probe = "<script>document.body.textContent = JSON.stringify([...document.querySelector('table').rows]"
+    probe = (
+        "<script>document.body.textContent = JSON.stringify([...document.querySelector('.group').closest('table').rows]"
+    )
     probe += ".map(row => [...row.cells].map(cell => cell.innerText)))</script></body>"
     Path("probed.html").write_text(Path("report/index.html").read_text("utf-8").replace("</body>", probe), "utf-8")
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"

@@ -16,6 +16,7 @@ from transfer_bench.catalog import ARCHITECTURES, ATTACKS
 from transfer_bench.cli.run import Runner
 from transfer_bench.files import CONFIGS, STUDIES
 from transfer_bench.models.loading import _network
+from transfer_bench.reporting.layout import Layout
 from transfer_bench.reporting.report import Report
 from transfer_bench.study import Study
 
@@ -68,14 +69,15 @@ def test_every_study_runs_at_a_tiny_scale(name, tiny):
             "epsilon",
             "seed",
             "options.threshold",
+            "options.sigma",
             "options.weight",
             "options.keep_random",
         }:
             grid[axis] = grid[axis][-1:] if isinstance(grid[axis], list) and axis != "surrogate" else grid[axis]
         if isinstance(grid.get("surrogate"), list):
             grid["surrogate"] = grid["surrogate"][:1]
-        if "options.keep_random" in grid:
-            grid["options.keep_random"] = [0.7]
+        claimed = {"options.keep_random": [0.7], "options.keep_ranked": [0.7], "options.area": [0.2, 0.8]}
+        grid |= {axis: values for axis, values in claimed.items() if axis in grid}
     run(name, fields, f"--out {tiny}/runs")
     report = Report.of(tiny / "runs" / name)
     assert report.records["image_id"].nunique() == 4
@@ -199,7 +201,9 @@ def test_mistakes_stop_a_study_before_its_first_cell(change, message):
 
 def test_the_shipped_training_settings_parse():
     for name in ("gradcam-multi-step-cifar10", "gradcam-multi-step-mnist"):
-        study = Study.load(name).model_copy(update={"grid": {"attack": "bim", "surrogate": "VGG19"}})
+        study = Study.load(name).model_copy(
+            update={"grid": {"attack": "bim", "surrogate": "VGG19"}, "report": Layout()}
+        )
         assert {fit.model.arch for fit in Runner(study, {}).fits.values()} == set(ARCHITECTURES)
 
 

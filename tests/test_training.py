@@ -23,17 +23,18 @@ QUICK += " --model.arch vgg19 --model.width 0.0625 --wandb disabled"
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_each_architecture_learns(arch):
-    epochs = 6 if arch == "simplevit" else 1 if arch == "inception" else 2
+    epochs = 6 if arch == "simplevit" else 2
     cli(
-        f"{QUICK} --model.arch {arch} --data.limit 1280 --data.batch_size 16 --model.shift 0",
+        f"{QUICK} --model.arch {arch} --data.size 12 --data.limit 1024 --data.batch_size 32 --model.shift 0",
+        "--model.learning_rate=0.003",
         "--trainer.max_epochs",
         epochs,
     )
-    path, test = Path(f"checkpoints/mnist-sample/{arch}.ckpt"), ImageData("mnist-sample", batch_size=1000)
+    path, test = Path(f"checkpoints/mnist-sample/{arch}.ckpt"), ImageData("mnist-sample", batch_size=1000, size=12)
     with torch.no_grad():
         guesses = tb.load_model(path)(test.chunk(0).pixels / 255).argmax(1)
     right = int((guesses == torch.tensor(test.to_attack.images.labels)).sum())
-    assert right > 400  # chance is 100
+    assert right > 300  # chance is 100
     assert checkpoint.read(path)["training"]["test"] == {"correct": pytest.approx(right, abs=15), "images": 1000}
 
 

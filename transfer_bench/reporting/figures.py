@@ -25,7 +25,9 @@ Named = tuple[str, str, Figure]
 def panels(count: int, columns: int = 3, size: tuple[float, float] = (4.2, 3.2)) -> tuple[Figure, list[Any]]:
     columns = min(count, columns)
     rows = ceil(count / columns)
-    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout=ConstrainedLayoutEngine(wspace=0.04, hspace=0.04))
+    figure = Figure(
+        figsize=(size[0] * columns, size[1] * rows), layout=ConstrainedLayoutEngine(wspace=0.04, hspace=0.04)
+    )
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
