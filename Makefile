@@ -16,10 +16,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# make bench SOURCE=path/to/nips2017
+# make bench SOURCE=path/to/nips2017 ARGS='headline --rounds 5'
 SOURCE ?= data/nips2017
-bench: $(VENV)/.dev
-	$(BIN)/python benchmarks/speed.py --source $(SOURCE)
+bench: $(VENV)/.peers
+	$(BIN)/python -m benchmarks.speed --source $(SOURCE) $(ARGS)
 
 results: $(VENV)/.installed
 	$(BIN)/python benchmarks/results.py
@@ -35,4 +35,8 @@ $(VENV)/.installed: pyproject.toml
 $(VENV)/.dev: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet -e '.[dev]'
 	$(BIN)/python -m pip install --quiet --no-deps torchattacks==3.5.1
+	touch $@
+
+$(VENV)/.peers: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet torchattack==1.7.2 foolbox==3.3.4
 	touch $@

@@ -4,11 +4,14 @@ python benchmarks/results.py
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from transfer_bench.files import STUDIES
+from transfer_bench.reporting import figures, leaderboard
 from transfer_bench.reporting.exports import markdown_table
 from transfer_bench.reporting.report import Report
 from transfer_bench.reporting.tables import ALL, Cell, TransferTable
@@ -57,15 +60,32 @@ def transfer(tables: list[TransferTable]) -> Iterator[str]:
         yield markdown(["Attack", "Surrogate", "Step", *table.victims], rows)
 
 
-def page() -> str:
-    reports = {index.parent.name: Report.of(index.parent) for index in sorted(ROOT.glob("results/*/study.json"))}
+def boards(report: Report) -> Iterator[str]:
+    for board in report.boards:
+        yield f"From {board.source}; {board.setting}. Passes and seconds are for one image:\n"
+        yield markdown(leaderboard.HEADER, board.rows)
+
+
+def plots(reports: dict[str, Report]) -> dict[str, Figure]:
+    """Success against passes, for the studies that have several allowances."""
+    drawn = ((name, figures.across_passes(leaderboard.contest(report.records))) for name, report in reports.items())
+    return {f"{name}.png": figure for name, own in drawn for *_, figure in islice(own, 1)}
+
+
+def read_reports() -> dict[str, Report]:
+    return {index.parent.name: Report.of(index.parent) for index in sorted(ROOT.glob("results/*/study.json"))}
+
+
+def page(reports: dict[str, Report]) -> str:
     studies = {path.stem: Study.load(path.stem) for path in sorted(STUDIES.glob("*.yaml")) if path.stem != "demo"}
-    measured, waiting, parts = [], [], []
+    measured, waiting, parts, pictures = [], [], [], plots(reports)
     for name, study in studies.items():
-        runs = [(folder, reports[folder]) for folder in (name, f"{name}-small") if folder in reports]
-        if not runs:
-            waiting.append([f"`{name}`", study.title, "<br>".join(claim.text for claim in study.report.claims)])
-        for folder, report in runs:
+        runs = {folder: own for folder, own in reports.items() if folder in (name, f"{name}-{own.index.scale}")}
+        tested = {found.claim.text for report in runs.values() for found in report.findings}
+        if name not in runs:
+            claims = "<br>".join(claim.text for claim in study.report.claims if claim.text not in tested)
+            waiting.append([f"`{name}`", study.title, "the full scale" if runs else "any scale", claims])
+        for folder, report in runs.items():
             for found in report.findings:
                 scale = f"{report.index.scale}: {found.setting}, step {found.step}"
                 measured.append([found.claim.text, scale, found.difference, f"**{found.verdict}**"])
@@ -73,11 +93,16 @@ def page() -> str:
             clean = zip(report.tables[0].victims, report.tables[0].clean, strict=True)
             accuracy = ", ".join(f"{victim} {cell.percent}" for victim, cell in clean if cell)
             parts += [f"## {study.title}\n", f"`{command}` wrote `results/{folder}`. Clean accuracy (%): {accuracy}.\n"]
+            parts += [f"![Success against passes]({folder}.png)\n"] * (f"{folder}.png" in pictures)
+            parts += boards(report)
             parts += transfer(report.tables)
     claims = markdown(["Claim", "Scale", "Difference (95% interval)", "Verdict"], measured)
-    not_run = markdown(["Study", "What it reruns", "Claims that it will test"], waiting)
+    not_run = markdown(["Study", "What it runs", "Not run at", "Claims not yet tested"], waiting)
     return "\n".join([INTRODUCTION, "## Claims\n", claims, *parts, "## Not run\n", not_run])
 
 
 if __name__ == "__main__":
-    (ROOT / "docs" / "results.md").write_text(page(), encoding="utf-8")
+    found = read_reports()
+    (ROOT / "docs" / "results.md").write_text(page(found), encoding="utf-8")
+    for file, plot in plots(found).items():
+        plot.savefig(ROOT / "docs" / file, dpi=120)

@@ -31,6 +31,9 @@ CHEAP = {
     "vmi": {"neighbours": 2},
     "pgn": {"samples": 2},
     "sia": {"copies": 3},
+    "bsr": {"copies": 3},
+    "mef": {"samples": 2},
+    "everywhere": {"shown": 2},
     "fia": {"copies": 2},
     "rpa": {"copies": 4},
     "admix": {"copies": 2, "partners": 2},
@@ -86,7 +89,7 @@ def test_seeds_differ(name, resnet, photos):
     assert agreement(*(run(name, resnet, *photos[:2], seed=seed) for seed in (0, 1))) < 0.95
 
 
-@pytest.mark.parametrize("name", ["mi", "si", "vmi", "su", "admix", "sia", "pgn", "noise"])
+@pytest.mark.parametrize("name", ["mi", "si", "vmi", "su", "admix", "sia", "pgn", "bsr", "mef", "everywhere", "noise"])
 def test_declared_cost_is_the_counted_one(name, resnet, photos):
     job, attack = job_for(resnet, *photos[:2]), build_attack(name, CHEAP.get(name, {}))[2]
     list(attack.run(job))
@@ -228,7 +231,7 @@ def test_grad_cam_and_feature_attacks_work_on_every_architecture(arch, digits):
     job = job_for(model, *digits)
     maps = clean_cam(job, job.surrogates[0])
     assert min(maps.shape[2:]) >= 4 and maps.std((2, 3)).max() > 0
-    for name in ("swfd", "su", "ata", "tap"):
+    for name in ("swfd", "su", "ata", "tap", "prism", "ftm"):
         assert agreement(tb.attack(name, model, digits[0][:2], digits[1][:2], steps=1), digits[0][:2]) < 0.98
 
 

@@ -14,7 +14,8 @@ import yaml
 import transfer_bench as tb
 from transfer_bench.catalog import ARCHITECTURES, ATTACKS
 from transfer_bench.cli.run import Runner
-from transfer_bench.files import CONFIGS, STUDIES
+from transfer_bench.files import CHECKPOINTS, CONFIGS, STUDIES
+from transfer_bench.models import checkpoint
 from transfer_bench.models.loading import _network
 from transfer_bench.reporting.layout import Layout
 from transfer_bench.reporting.report import Report
@@ -61,8 +62,12 @@ def test_every_study_runs_at_a_tiny_scale(name, tiny):
     fields["data"] = {"source": f"{tiny}/data"}
     fields["model"] |= {"check_accuracy": False, "steps": 1, "input_size": "auto"}
     fields["model"].setdefault("probes", [])
+    if "passes" in fields["model"]:
+        fields["model"] |= {"passes": 1, "steps": None}
     fields["report"]["steps"] = None
     fields["grid"] = grids = study.grid if isinstance(study.grid, list) else [study.grid]
+    if any("passes" in grid for grid in grids):
+        del fields["model"]["steps"]
     for grid in grids:  # every method stays; of what only repeats it, one value
         for axis in grid.keys() & {
             "surrogate",
@@ -76,6 +81,8 @@ def test_every_study_runs_at_a_tiny_scale(name, tiny):
             grid[axis] = grid[axis][-1:] if isinstance(grid[axis], list) and axis != "surrogate" else grid[axis]
         if isinstance(grid.get("surrogate"), list):
             grid["surrogate"] = grid["surrogate"][:1]
+        least = {"steps": 1, "passes": 20 if "mef" in grid.get("attack", ()) else 2}
+        grid |= {key: least[key] for key in least.keys() & grid.keys()}
         claimed = {"options.keep_random": [0.7], "options.keep_ranked": [0.7], "options.area": [0.2, 0.8]}
         grid |= {axis: values for axis, values in claimed.items() if axis in grid}
     run(name, fields, f"--out {tiny}/runs")
@@ -139,6 +146,35 @@ def test_studies_share_cells_and_report_only_their_own():
     assert tb.load_results("runs/first").groupby("attack")["step"].max().to_dict() == {"fgsm": 1, "mi": 3}
 
 
+def test_a_leaderboard_spends_equal_passes_and_ranks_by_success():
+    attacks = ["mi", "si", "swfd", "prism", "pgn"]
+    run(
+        "mine",
+        MINE
+        | {"model": {"epsilon": 0.2, "probes": []}, "grid": {"passes": [3, 10], "attack": attacks, "surrogate": "vgg"}},
+    )
+    records, board = Report.of("runs/mine").records, pd.read_csv("runs/mine/leaderboard.csv")
+    spent = records.groupby(["allowance", "attack"])["passes"].max()
+    assert spent[3].to_dict() == {"mi": 3, "prism": 3, "swfd": 3}  # a map, and one step of two
+    assert spent[10].to_dict() == {"mi": 10, "prism": 10, "si": 10, "swfd": 9}
+    hits = records.query("allowance == 10 and victim == 'senet'").groupby("attack")["success"].sum()
+    ten = board[board["Setting"].str.endswith("10 passes")]
+    assert (
+        [int(text.split("; ")[1][0]) for text in ten["Success (%)"]]
+        == hits[ten["Attack"]].tolist()
+        == sorted(hits)[::-1]
+    )
+    assert (ten["Seconds"] > 0).all() and Path("runs/mine/figures/passes-1.png").exists()
+
+
+def test_the_shipped_checkpoints_are_found_from_any_folder_and_are_accurate():
+    files = [CHECKPOINTS / "cifar10-small" / f"{arch}.ckpt" for arch in ARCHITECTURES]
+    assert sum(path.stat().st_size for path in files) < 15e6
+    for path in files:
+        assert tb.load_model(f"checkpoints/cifar10-small/{path.name}")(torch.rand(1, 3, 32, 32)).shape == (1, 10)
+        assert checkpoint.read(path)["training"]["test"]["correct"] >= (7000 if path.stem == "simplevit" else 8500)
+
+
 def test_a_dry_run_lists_cells_and_time_and_writes_nothing(capsys):
     run(
         "mine",
@@ -188,6 +224,8 @@ def test_published_figures_stand_beside_measured_ones():
         ({"grid": {"attack": ["mi", "sgm"], "surrogate": "vgg"}}, "SGM needs"),
         ({"grid": {"seed": list(range(101)), "steps": list(range(100))}}, "10,100 cells"),
         ({"report": {"claims": [{"text": "", "method": "mi", "baseline": "fgms"}]}}, "Did you mean 'fgsm'"),
+        ({"grid": {"attack": "mi", "surrogate": "vgg", "passes": 5}}, "leave out `steps`"),
+        ({"model": {"passes": 5}, "grid": {"attack": "pgn", "surrogate": "vgg"}}, "within its passes"),
         ({"extends": "mine.yaml"}, "extends itself"),
         ({"report": {"published": "SWFD IIV"}}, "Unknown published table"),
         ({"report": {"victims": ["vg"]}}, "Did you mean 'vgg'"),
@@ -217,5 +255,6 @@ def test_list_and_help_need_no_torch():
 
 def test_the_results_page_is_what_the_committed_records_give():
     root = CONFIGS.parent
-    page = runpy.run_path(str(root / "benchmarks/results.py"))["page"]()
+    script = runpy.run_path(str(root / "benchmarks/results.py"))
+    page = script["page"](script["read_reports"]())
     assert page == (root / "docs/results.md").read_text("utf-8"), "run `make results`"

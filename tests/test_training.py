@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from lightning import Callback
+from torch import nn
 from torch.utils.data import TensorDataset
 from torchvision.transforms.v2 import functional as TF
 
@@ -14,8 +15,9 @@ from transfer_bench.data.batches import SharedBatches
 from transfer_bench.data.module import ImageData
 from transfer_bench.models import checkpoint
 from transfer_bench.training.module import augment
+from transfer_bench.training.muon import Muon
 
-from .conftest import cli, save
+from .conftest import VGG, cli, save
 
 QUICK = "fit --config mnist --data.source mnist-sample --data.limit 256"
 QUICK += " --model.arch vgg19 --model.width 0.0625 --wandb disabled"
@@ -114,6 +116,28 @@ def test_a_failure_in_the_last_write_or_a_trial_run_spoils_nothing(monkeypatch):
     assert tb.load_model("net.ckpt").weights_sha256() == tb.load_model("whole.ckpt").weights_sha256()
 
 
+def test_muon_learns_and_resumes():
+    muon = f"{QUICK} --model.optimizer muon --model.learning_rate 0.03 --data.batch_size 16 --trainer.max_epochs 3"
+    muon += " --data.size 12 --model.shift 0 --model.arch senet"
+    cli(f"{muon} --out whole.ckpt")
+    with pytest.raises(OSError, match="No space"):
+        cli(f"{muon} --out broken.ckpt --trainer.callbacks {__name__}.Stop")
+    cli(f"{muon} --out broken.ckpt")
+    assert tb.load_model("broken.ckpt").weights_sha256() == tb.load_model("whole.ckpt").weights_sha256()
+    assert checkpoint.read(Path("whole.ckpt"))["training"]["test"]["correct"] > 300  # chance is 100
+
+
+def test_training_can_start_from_a_checkpoint():
+    width = checkpoint.read(Path(VGG))["blueprint"]["width"]
+    flags = f"{QUICK} --data.limit 16 --model.learning_rate 1e-9 --trainer.max_steps 1 --model.start_from {VGG}"
+    cli(f"{flags} --model.width {width} --out next.ckpt")
+    first, second = tb.load_model(VGG), tb.load_model("next.ckpt")
+    torch.testing.assert_close([*second.parameters(), second.mean], [*first.parameters(), first.mean])
+    assert checkpoint.read(Path("next.ckpt"))["training"]["settings"]["model"]["start_from"] == first.weights_sha256()
+    with pytest.raises(tb.InputError, match="is not a senet"):
+        cli(f"{flags} --model.arch senet")
+
+
 def test_max_steps_alone_is_not_capped():
     flags = "--data.limit 8 --data.validation 0.002 --model.arch vgg19 --model.width 0.0625 --trainer.max_steps 12"
     cli(f"fit --data.source mnist-sample {flags} --wandb disabled --out net.ckpt")
@@ -143,3 +167,21 @@ def test_refusals(flags, message):
         save(torch.zeros(1, 8, 8, dtype=torch.uint8), f"bare/{name}.png")
     with pytest.raises(tb.InputError, match=message):
         cli(f"{QUICK} {flags}")
+
+
+def test_muon_steps_as_torchs_own_does():
+    torch.manual_seed(0)
+    ours = nn.Sequential(nn.Conv2d(2, 6, 3), nn.Flatten(), nn.Linear(6, 20), nn.Linear(20, 3))
+    matrices = [nn.Parameter(ours[index].weight.detach().flatten(1).clone()) for index in (0, 2)]
+    head, before = nn.Parameter(ours[3].weight.detach().clone()), [matrix.detach().clone() for matrix in matrices]
+    theirs = torch.optim.Muon(matrices, 0.03, weight_decay=0.2, momentum=0.7, adjust_lr_fn="match_rms_adamw")
+    optimizers = Muon(ours, 0.03, fused=True), theirs, torch.optim.Adam([head], 0.03)
+    for _ in range(3):
+        for index, other in zip((0, 2, 3), [*matrices, head], strict=True):
+            other.grad = torch.randn_like(other)
+            ours[index].weight.grad = other.grad.view_as(ours[index].weight).clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(ours[3].weight, head)
+    for index, matrix, start in zip((0, 2), matrices, before, strict=True):  # torch's works in bfloat16
+        assert (ours[index].weight.flatten(1) - matrix).norm() < 0.05 * (matrix - start).norm()

@@ -11,9 +11,10 @@ from .data.classes import to_indices
 from .data.module import ImageData
 from .errors import InputError
 from .estimate import Estimator
-from .evaluation.lineup import logits_of
 from .evaluation.module import TransferEvaluation
+from .hardware import default_device
 from .models.classifier import Classifier
+from .models.inference import logits_of
 from .models.loading import ModelSpec, load_model
 from .study import Config
 from .training.module import ClassifierTraining
@@ -40,7 +41,7 @@ def check_preprocessing(model: Classifier, data: ImageData, device: torch.device
     if images.labels is None:
         return
     rows = range(min(SAMPLE, len(images)))
-    pixels = images.stack(rows).to(device) / 255
+    pixels = images.floats(rows, device)
     logits = logits_of(model, pixels)
     labels = to_indices(images.labels, images.class_names, model.class_names, logits.shape[1])[: len(rows)]
     own, better = logits.argmax(1).cpu() == torch.tensor(labels), []
@@ -73,7 +74,7 @@ def plan_audit(
     check_accuracy: bool,
 ) -> Config:
     """The study, as its file holds it."""
-    device, data = torch.device("cuda" if torch.cuda.is_available() else "cpu"), ImageData(**data_settings)
+    device, data = default_device(), ImageData(**data_settings)
     model, scanned, estimator = load_model(spec.model_dump()).to(device), data.to_attack, Estimator(device)
     if check_accuracy:
         check_preprocessing(model, data, device)
@@ -126,10 +127,15 @@ def _attacks(model: str, surrogates: list[str], *, small: bool) -> list[Config]:
         {"label": "white-box PGD", "attack": "pgd", "steps": 20, **own},
         {"label": "white-box PGD on logits", "attack": "pgd", "steps": 20, "options": {"loss": "logit"}, **own},
     ]
-    transfer = {"mi": {}, "dtmi": {"kernel": 3 if small else 5}, "sia": {"copies": 4}} if surrogates else {}
+    transfer: dict[str, Config] = {
+        "prism": {"steps": 40},
+        "MI": {},
+        "DTMI": {"options": {"kernel": 3 if small else 5}},
+    }
     return attacks + [
-        {"label": f"transfer by {name.upper()}", "attack": name, "options": options, "surrogate": surrogates}
-        for name, options in transfer.items()
+        {"label": f"transfer by {name}", "attack": name.lower(), **settings, "surrogate": surrogates}
+        for name, settings in transfer.items()
+        if surrogates
     ]
 
 

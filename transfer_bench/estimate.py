@@ -8,9 +8,9 @@ from torch import Tensor
 
 from .attacks.job import gradient_of
 from .data.module import ImageData
-from .evaluation.lineup import logits_of
 from .evaluation.module import TransferEvaluation
 from .models.classifier import Classifier
+from .models.inference import logits_of
 from .models.loading import ModelSpec, untrained
 from .models.surrogate import Surrogate
 from .training.module import ClassifierTraining
@@ -47,7 +47,8 @@ class Estimator:
         plan, (surrogates, helpers, victims), scanned = module.plan, module.roles, data.to_attack
         gradients = sum(self._per_image(spec, scanned.shape, gradient=True) for spec in surrogates + helpers)
         scoring = sum(self._per_image(spec, scanned.shape, gradient=False) for spec in victims)
-        return len(scanned.images) * (plan.steps * plan.attack.cost() * gradients + len(plan.scored_steps) * scoring)
+        passes = plan.steps * plan.attack.cost() + sum(part.setup_cost() for part in plan.attack.walk())
+        return len(scanned.images) * (passes * gradients + len(plan.scored_steps) * scoring)
 
 
 def _time(work: Callable[[], Tensor]) -> float:

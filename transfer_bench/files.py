@@ -16,9 +16,9 @@ import yaml
 from .errors import InputError, blaming, unknown
 
 _PACKAGE = Path(__file__).parent
-# A wheel carries the configs inside the package; a checkout has them beside it.
+# A wheel carries the configs and checkpoints inside the package; a checkout has them beside it.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-STUDIES = CONFIGS / "studies"
+STUDIES, CHECKPOINTS = CONFIGS / "studies", CONFIGS.parent / "checkpoints"
 LIBRARIES = ("transfer_bench", "torch", "torchvision", "timm", "pydantic")
 SCRATCH = "." + "[0-9a-f]" * 16 + ".*.part"
 """What `replacing` leaves behind if its process is killed."""

@@ -9,6 +9,11 @@ from pathlib import Path
 import torch
 
 
+def default_device() -> torch.device:
+    """For work that no Trainer places."""
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
 def native_bfloat16(device: torch.device) -> bool:
     """Whether the device multiplies bfloat16 in hardware. Emulated, it is slower than float32."""
     if device.type == "cuda":

@@ -45,6 +45,7 @@ class Cell:
 
     config: Config
     label: str | None
+    passes: int | None
 
     def names(self, *roles: str) -> list[Any]:
         values = (self.config["model"].get(role) or [] for role in roles)
@@ -103,7 +104,11 @@ class Study(BaseModel):
             if "attack" in settings and build_attack(settings["attack"], settings.get("options") or {})[2].one_step:
                 for key in {"steps", "step_size"} - own["model"].keys():  # the study's schedule is for the others
                     settings.pop(key, None)
-            cells[digest(config)] = Cell(config, label and str(label))
+            cell = Cell(config, label and str(label), settings.pop("passes", None))
+            if cell.passes is None or _spend(cell, cell.passes):
+                cells[digest([config, cell.passes])] = cell
+        if not cells:
+            raise InputError("No attack of the study can take a step within its passes.")
         return list(cells.values())
 
     def training(self, name: Any, overrides: Config) -> Config | None:
@@ -125,6 +130,20 @@ class Study(BaseModel):
         entry = self.models[name]
         fields = {"model": entry} if isinstance(entry, str) else {key: entry[key] for key in entry if key != "fit"}
         return ModelSpec.of({"model": name, "name": name} | fields)
+
+
+def _spend(cell: Cell, passes: int) -> bool:
+    """Give the cell as many steps as so many passes pay for. False if that is none."""
+    settings = cell.config["model"]
+    if not isinstance(passes, int) or passes < 1:
+        raise InputError(f"passes must be a whole number from 1 up, not {passes!r}. To try several, make it an axis.")
+    if settings.get("steps") is not None or cell.names("helpers"):
+        raise InputError("passes decides the steps, and counts no helper's work: leave out `steps` and `helpers`.")
+    attack = build_attack(settings.get("attack") or "", settings.get("options") or {})[2]
+    each = passes // max(1, len(cell.names("surrogate"))) - sum(part.setup_cost() for part in attack.walk())
+    if not attack.one_step and each >= attack.cost():
+        settings["steps"] = each // max(1, attack.cost())
+    return each >= attack.cost()
 
 
 def _read(path: Path, children: Sequence[Path]) -> Config:

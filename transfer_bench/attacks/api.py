@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ..errors import InputError
 from ..hardware import true_float32
 from ..models.classifier import classifiers
-from ..models.surrogate import Surrogate
+from ..models.reuse import borrowed
 from ..models.tuning import parse_precision
 from .building import AttackRef
 from .plan import Plan
@@ -46,6 +46,8 @@ def attack(
 ) -> Tensor:
     """Adversarial versions of `images`, in float32 on their device. `model` is copied, never changed.
 
+    The tuned copy serves later calls too, until `model` changes or is deleted.
+
     Args:
         name: An attack's name, an import path, a mapping of parts, or an `Attack`.
         model: The surrogate. A list is an ensemble.
@@ -77,9 +79,9 @@ def attack(
     _check_images(images)
     if not members:
         raise InputError("The list of surrogates is empty.")
-    with own_autograd(images.device):
+    with own_autograd(images.device), ExitStack() as held:
         images = images.detach().to(torch.float32, copy=True)
-        tuned = [Surrogate(member, images, chosen) for member in members + others]
+        tuned = [held.enter_context(borrowed(member, images, chosen)) for member in members + others]
         classes = shared_class_count({model.name + f" (model {i + 1})": model.classes for i, model in enumerate(tuned)})
         plan.check_models(tuned, images)
         labels = _as_classes(labels, "labels", images, classes)

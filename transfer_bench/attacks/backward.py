@@ -27,7 +27,7 @@ class SkipGradient(Patch):
     gamma: Share | None = None
 
     def _branches(self, model: Surrogate) -> list[tuple[str, bool, float]]:
-        """Each branch's layer, whether to damp its input and not its output, and the default gamma."""
+        """Each branch's layer, whether it is a convolution that may stay folded, and the default gamma."""
         found = []
         for name, block in model.classifier.module.named_modules():
             later, children = not name.endswith(".0"), dict(block.named_children())
@@ -54,12 +54,52 @@ class SkipGradient(Patch):
         @contextmanager
         def patched(piece: Piece) -> Iterator[None]:
             with ExitStack() as hooks:
-                for name, at_input, default in branches:
+                for name, folded, default in branches:
                     change = partial(damp, default if self.gamma is None else self.gamma)
-                    hooks.enter_context(model.rewrite_input(name, change) if at_input else model.rewrite(name, change))
+                    hooks.enter_context(model.rewrite(name, change, unfold=not folded))
                 yield
 
         return patched
+
+
+class SkipGradientIfAny(SkipGradient):
+    """The same, but a network with no residual branch is left as it is."""
+
+    def check(self, model: Surrogate, images: Tensor) -> None:
+        pass
+
+
+class BlurredStrides(Patch):
+    """Blur the gradient that leaves each strided convolution or pool, except one that reads the image.
+
+    A stride prints its own grid on the gradient, and no other network shares that grid. The blur approximates the
+    mean over the grid's offsets, at no cost in passes.
+    """
+
+    def bind(self, job: Job, model: Surrogate) -> Callable[[Piece], AbstractContextManager[Any]]:
+        def strided(layer: nn.Module) -> bool:
+            reads_image = isinstance(layer, nn.Conv2d) and layer.in_channels <= max(3, job.images.shape[1])
+            windowed = isinstance(layer, nn.Conv2d | nn.MaxPool2d | nn.AvgPool2d)
+            return windowed and not reads_image and max(_pair(layer.stride)) > 1
+
+        names = [name for name in model.layers_run if strided(model.layer(name, unfold=False))]
+
+        @contextmanager
+        def patched(piece: Piece) -> Iterator[None]:
+            with ExitStack() as hooks:
+                for name in names:
+                    hooks.enter_context(model.layer(name, unfold=False).register_forward_pre_hook(_blur_gradient))
+                yield
+
+        return patched
+
+
+def _blur_gradient(layer: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """By [1, 2, 1] / 4 on each axis, and only the share that comes through this layer."""
+    own = inputs[0].view_as(inputs[0])
+    if own.requires_grad:
+        own.register_hook(lambda gradient: F.avg_pool2d(F.avg_pool2d(gradient, 2, 1, 1), 2, 1))
+    return own, *inputs[1:]
 
 
 class SmoothBackward(Patch):

@@ -36,6 +36,9 @@ class CamMask(Canvas):
     def check(self, model: Surrogate, images: Tensor) -> None:
         cam_layer(model, self.layer)
 
+    def setup_cost(self) -> int:
+        return 1
+
     def bind(self, job: Job) -> Callable[[], Tensor]:
         masked = job.images * (heat_map(job, job.helpers or job.surrogates, self.layer) > self.threshold)
         return lambda: masked
@@ -76,6 +79,9 @@ class RandomCrop(Canvas):
     region: Region = "whole"
     threshold: Annotated[float, Field(ge=0, lt=1)] = 0.5
     stretch: bool = False
+
+    def setup_cost(self) -> int:
+        return int(self.region != "whole")
 
     def check(self, model: Surrogate, images: Tensor) -> None:
         if self.region != "whole":

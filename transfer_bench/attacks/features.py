@@ -52,6 +52,9 @@ class CamDistance(Objective):
     def helper_counts(self) -> range:
         return range(1, 17) if self.fused else range(1)
 
+    def setup_cost(self) -> int:
+        return 1
+
     def layers(self, model: Surrogate) -> list[str]:
         return [cam_layer(model, self.layer)]
 
@@ -80,6 +83,7 @@ class FeatureImportance(Objective):
     """
 
     targeted: ClassVar[bool | None] = False
+    reads_logits: ClassVar[bool] = False
 
     layer: Layer | None = None
     copies: Count = 30
@@ -89,6 +93,9 @@ class FeatureImportance(Objective):
     def layers(self, model: Surrogate) -> list[str]:
         default = "Mixed_5b" if "Mixed_5d" in model.classifier.stages else 2
         return [model.classifier.layer_name(default if self.layer is None else self.layer)]
+
+    def setup_cost(self) -> int:
+        return self.copies
 
     def mask(self, job: Job, copy: int) -> Tensor:
         shape = job.images.shape
@@ -132,6 +139,9 @@ class FeatureDistance(Objective):
     targeted: ClassVar[bool | None] = False
 
     weight: Amount = 0.005
+
+    def setup_cost(self) -> int:
+        return 1
 
     def layers(self, model: Surrogate) -> list[str]:
         network = model.classifier.module

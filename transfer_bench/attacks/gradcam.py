@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..models.surrogate import Surrogate, Trace
-from .job import Job, gradient_of
+from .job import Job, Piece, gradient_of
 from .parts import Layer
 
 
@@ -29,11 +29,13 @@ def grad_cam(model: Surrogate, trace: Trace, layer: str, classes: Tensor) -> Ten
 @torch.enable_grad()
 def clean_cam(job: Job, model: Surrogate, layer: Layer | None = None) -> Tensor:
     """The map of each clean image's true class."""
-    name, maps = cam_layer(model, layer), []
-    for piece in job.pieces(job.images, [model]):
+    name = cam_layer(model, layer)
+
+    def of(piece: Piece) -> Tensor:
         trace = model.trace(job.images[piece.rows].detach().requires_grad_(), [name])
-        maps.append(grad_cam(model, trace, name, job.labels[piece.images]).detach())
-    return torch.cat(maps)
+        return grad_cam(model, trace, name, job.labels[piece.images]).detach()
+
+    return job.shared.get(("map", name), [model], lambda: torch.cat(list(map(of, job.pieces(job.images, [model])))))
 
 
 def heat_map(job: Job, models: Sequence[Surrogate], layer: Layer | None = None) -> Tensor:

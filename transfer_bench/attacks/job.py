@@ -3,12 +3,16 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from random import Random
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from ..models.surrogate import Surrogate
+from .sharing import Shared
 from .threat import Threat
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -25,6 +29,7 @@ class Job:
     step_size: float
     random: Random
     rng: torch.Generator
+    shared: Shared = field(default_factory=Shared)
     latest_gradient: Tensor | None = field(default=None, init=False)
     had_gradient: Tensor = field(init=False)
 
@@ -74,7 +79,7 @@ class Job:
         count, branches = len(self.images), len(inputs) // len(self.images)
         most = max(1, min(model.piece_size(inputs) for model in models or self.surrogates) // branches)
         size = -(-count // -(-count // most))
-        draws: dict[Hashable, Tensor] = {}
+        draws: dict[Hashable, Any] = {}
         for start in range(0, count, size):
             yield Piece(slice(start, start + size), branches, len(inputs), draws)
 
@@ -86,7 +91,7 @@ class Piece:
     images: slice
     branches: int
     all_rows: int
-    draws: dict[Hashable, Tensor]
+    draws: dict[Hashable, Any]
 
     @property
     def rows(self) -> slice:
@@ -102,9 +107,14 @@ class Piece:
 
     def draw(self, key: Hashable, sample: Callable[[int], Tensor]) -> Tensor:
         """This piece's rows of `sample(rows)`, drawn once for the whole pass, so that splitting changes no draw."""
+        return self.once(lambda: sample(self.all_rows), key)[self.rows]
+
+    def once(self, sample: Callable[[], T], key: Hashable = None) -> T:
+        """What `sample` gave for the first piece of this pass. It is known by `key`, or else by itself."""
+        key = sample if key is None else key
         if key not in self.draws:
-            self.draws[key] = sample(self.all_rows)
-        return self.draws[key][self.rows]
+            self.draws[key] = sample()
+        return self.draws[key]
 
 
 def gradient_of(score: Tensor, point: Tensor, *, retain_graph: bool = False) -> Tensor:

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from itertools import groupby, islice
 from typing import ClassVar, Self
 
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
+from ..files import own_code
 from .canvases import Whole
 from .job import Job, Piece
-from .objectives import CrossEntropy
+from .objectives import CrossEntropy, OnLogits
 from .parts import Amount, Attack, Canvas, Gradient, Objective, Patch, Rule, Seen, View
 from .threat import Threat
 
@@ -48,6 +50,9 @@ class Iterative(Attack):
         even = self.reach * threat.budget / steps
         return max(even, threat.budget / 8) if threat.targeted else even
 
+    def step_sizes(self, job: Job) -> Iterable[float]:
+        return [job.step_size] * job.steps
+
     def run(self, job: Job) -> Iterator[Tensor]:
         threat, gradient = job.threat, self.gradient(job)
         for rule in self.rules:
@@ -55,8 +60,8 @@ class Iterative(Attack):
         delta = torch.zeros_like(job.images)
         if self.random_start:
             delta = threat.project(job.images, threat.random_point(job.images, job.rng))
-        for _ in range(job.steps):
-            delta = threat.project(job.images, delta.add(threat.direction(gradient(delta)), alpha=job.step_size))
+        for size in self.step_sizes(job):
+            delta = threat.project(job.images, delta.add(threat.direction(gradient(delta)), alpha=size))
             yield delta
 
     def gradient(self, job: Job) -> Gradient:
@@ -65,6 +70,9 @@ class Iterative(Attack):
         scores = [objective.bind(job) for objective in self.objectives]
         patches = [patch.bind(job, model) for patch in self.patches for model in job.surrogates]
         layers = [[name for term in self.objectives for name in term.layers(model)] for model in job.surrogates]
+        logits = any(objective.reads_logits for objective in self.objectives)
+        # Where nothing tells an image's rows apart, a small chunk's copies can fill a piece together.
+        stackable = len(canvases) == 1 and not patches and all(isinstance(term, OnLogits) for term in self.objectives)
 
         def through_surrogates(inputs: Tensor, delta: Tensor, piece: Piece) -> Tensor:
             """The gradient in this piece's inputs. What a score takes from `delta` directly lands in `delta.grad`."""
@@ -72,7 +80,10 @@ class Iterative(Attack):
             with ExitStack() as patched:
                 for patch in patches:
                     patched.enter_context(patch(piece))
-                traces = [model.trace(inputs, names) for model, names in zip(job.surrogates, layers, strict=True)]
+                traces = [
+                    model.trace(inputs, names, logits=logits)
+                    for model, names in zip(job.surrogates, layers, strict=True)
+                ]
                 seen = Seen(
                     piece, inputs, delta[piece.images], traces, torch.stack([trace.logits for trace in traces]).mean(0)
                 )
@@ -85,14 +96,13 @@ class Iterative(Attack):
         def at(delta: Tensor) -> Tensor:
             # Views are drawn for the whole chunk, and only the surrogates' work is split into pieces.
             delta = delta.detach().requires_grad_()
-            branches = [canvas() + delta for canvas in canvases]
-            stacked = torch.stack(branches, 1).flatten(0, 1) if len(branches) > 1 else branches[0]
-            copies = 0
-            for inputs in _copies(self.views, stacked, job):
+            copies, perturbed = 0, _interleaved([canvas() + delta for canvas in canvases])
+            for group in _groups(_copies(self.views, perturbed, job), job if stackable else None):
+                inputs = _interleaved(group)
                 by_input = torch.cat([through_surrogates(inputs, delta, piece) for piece in job.pieces(inputs)])
-                if inputs.requires_grad:
-                    inputs.backward(by_input, retain_graph=True, inputs=[delta])
-                copies += 1
+                if inputs.requires_grad:  # a score is the mean over an image's rows, and copies add
+                    inputs.backward(by_input.mul_(len(group)), retain_graph=True, inputs=[delta])
+                copies += len(group)
             return job.note_gradient(_gradient_in(delta).div_(copies))
 
         return at
@@ -102,6 +112,19 @@ def _gradient_in(leaf: Tensor) -> Tensor:
     return torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
 
 
+def _interleaved(batches: Sequence[Tensor]) -> Tensor:
+    """One batch in which each image's rows are adjacent."""
+    return torch.stack(list(batches), 1).flatten(0, 1) if len(batches) > 1 else batches[0]
+
+
+def _groups(copies: Iterable[Tensor], job: Job | None) -> Iterator[list[Tensor]]:
+    """Runs of copies of one shape that fit in one of the job's pieces. With no job, each copy alone."""
+    for _, alike in groupby(copies, Tensor.size):
+        for first in alike:
+            room = min(model.piece_size(first) for model in job.surrogates) // len(first) if job else 1
+            yield [first, *islice(alike, max(0, room - 1))]  # noqa: B031
+
+
 def _copies(views: Sequence[View], images: Tensor, job: Job) -> Iterable[Tensor]:
     """Every copy that the views make in turn, one at a time, so that twenty copies take the memory of one."""
     if not views:
@@ -109,10 +132,31 @@ def _copies(views: Sequence[View], images: Tensor, job: Job) -> Iterable[Tensor]
     return (copy for first in views[0](images, job) for copy in _copies(views[1:], first, job))
 
 
+class Annealed(Iterative):
+    """Long strides that shrink in a line, from twice the step size to a quarter of it.
+
+    So a run scored early is not the same as a shorter run.
+    """
+
+    def default_step_size(self, threat: Threat, steps: int) -> float:
+        return threat.budget * min(1, 0.625 * (30 / steps) ** 0.2)
+
+    def step_sizes(self, job: Job) -> Iterable[float]:
+        return [job.step_size * (2 - 1.75 * step / max(1, job.steps - 1)) for step in range(job.steps)]
+
+
 class OneStep(Iterative):
     """A single step of the whole budget."""
 
     one_step: ClassVar[bool] = True
+
+    def gradient(self, job: Job) -> Gradient:
+        if self.rules or self.random_start or own_code(self.walk()):  # any of which might depend on the budget
+            return super().gradient(job)
+        what, models = (repr(self), job.shared.draws), [*job.surrogates, *job.helpers]
+        return lambda delta: job.note_gradient(
+            job.shared.get(what, models, lambda: Iterative.gradient(self, job)(delta))
+        )
 
 
 class Noise(Attack):

@@ -46,6 +46,25 @@ class Logit(OnLogits):
         return -pick(logits, labels) if targets is None else pick(logits, targets)
 
 
+class LogitLead(OnLogits):
+    """How far the target's logit is above `weight` times the soft maximum of the rest; or the label's, below it."""
+
+    weight: Amount = 0.5
+
+    def score(self, logits: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
+        classes = labels if targets is None else targets
+        lead = pick(logits, classes) - self.weight * logits.scatter(1, classes[:, None], -torch.inf).logsumexp(1)
+        return -lead if targets is None else lead
+
+
+class LogitMargin(CrossEntropy):
+    """Cross-entropy of the logits divided by the gap between the largest two, which is a constant to the gradient."""
+
+    def score(self, logits: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
+        first, second = logits.detach().topk(2).values.T
+        return super().score(logits / (first - second).clamp_min(1e-6)[:, None], labels, targets)
+
+
 class PoincareTriplet(OnLogits):
     """Po+Trip: minus the Poincare distance to the target, and a hinge that pushes the logits away from the label."""
 

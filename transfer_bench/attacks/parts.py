@@ -45,6 +45,10 @@ class Part(BaseModel):
         """The factor by which the part multiplies the passes of a step."""
         return 1
 
+    def setup_cost(self) -> int:
+        """The passes that the part spends on each image and surrogate before the first step."""
+        return 0
+
     def walk(self) -> Iterator["Part"]:
         """This part and every part inside it."""
         yield self
@@ -98,6 +102,9 @@ class Seen:
 
 class Objective(Part):
     """One score for each image, which the attack raises. An attack's objectives add."""
+
+    reads_logits: ClassVar[bool] = True
+    """If no objective does, the surrogate stops at the last of their `layers`."""
 
     def layers(self, model: Surrogate) -> list[str]:
         """The layers of `model` whose outputs the score reads."""

@@ -15,6 +15,7 @@ from ..models.surrogate import Surrogate
 from ..seeding import derive, generator
 from .building import AttackRef, build_attack
 from .job import Job
+from .sharing import Shared
 from .threat import Norm, Threat, parse_amount
 
 
@@ -100,6 +101,7 @@ class Plan:
         helpers: Sequence[Surrogate],
         seed: int,
         chunk: int = 0,
+        shared: Shared | None = None,
     ) -> Job:
         """The attack gets copies, so that not even a faulty one can change what it is measured against."""
         if len(images) < self.min_images:
@@ -115,6 +117,7 @@ class Plan:
             self.step_size or 0.0,
             Random(derive(seed, "scalars", chunk)),
             generator(seed, "tensors", chunk, device=images.device),
+            shared or Shared(),
         )
 
     def final(self, job: Job) -> Tensor:

@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from .backward import SkipGradient, SmoothBackward
-from .blocks import BlockTransforms
+from .backward import BlurredStrides, SkipGradient, SkipGradientIfAny, SmoothBackward
+from .blocks import BlockScaling, BlockShuffle, BlockTransforms
 from .canvases import CamMask, FusedCamMask, RandomCrop, Region, Whole
+from .colours import ColourJitter, FlipOrRecolour
 from .features import BranchSimilarity, CamDistance, FeatureDistance, FeatureImportance, LowFrequency
-from .loop import Iterative, Noise, OneStep
+from .loop import Annealed, Iterative, Noise, OneStep
 from .minimal import CarliniWagner, SaliencyMap
-from .objectives import CrossEntropy, Logit, PoincareTriplet
+from .mixing import FeatureMix, FeatureTuning
+from .objectives import CrossEntropy, Logit, LogitLead, LogitMargin, PoincareTriplet
 from .parts import Attack, Layer, Objective
 from .patches import FeatureDrop
-from .rules import FlatRegion, Momentum, Smooth, VarianceTuning
-from .views import Diverse, MixIn, Scales
+from .rules import FlatRegion, GuidedSampling, Luminance, Momentum, Smooth, VarianceTuning
+from .views import Cells, Diverse, MixIn, SameSizeDiverse, Scales
+from .zoom import BlockZoom
 
 Loss = Literal["ce", "logit"]
 LOSSES: dict[Loss, Objective] = {"ce": CrossEntropy(), "logit": Logit()}
@@ -22,6 +25,27 @@ LOSSES: dict[Loss, Objective] = {"ce": CrossEntropy(), "logit": Logit()}
 def noise() -> Attack:
     """The control: what the budget does to a victim with no attack at all."""
     return Noise()
+
+
+def prism(
+    *,
+    ratio: float = 1.9,
+    side: int = 224,
+    surround: bool = True,
+    colour: float = 0.3,
+    gamma: float = 0.5,
+    blur: bool = True,
+    rivals: float = 0.5,
+    luminance: float = 1.5,
+    anneal: bool = True,
+) -> Attack:
+    """Our own: the most transfer for one pass a step. docs/prism.md gives each ingredient's source and gain."""
+    return (Annealed if anneal else Iterative)(
+        views=[BlockZoom(ratio=ratio, side=side, surround=surround), ColourJitter(amount=colour)],
+        patches=[SkipGradientIfAny(gamma=gamma), *[BlurredStrides()] * blur],
+        objectives=[LogitLead(weight=rivals)],
+        rules=[Luminance(weight=luminance), Momentum()],
+    )
 
 
 def fgsm(*, loss: Loss = "ce") -> Attack:
@@ -86,6 +110,12 @@ def logit(*, momentum: float = 1.0, probability: float = 0.7, kernel: int = 5, n
     return Iterative(views=[Diverse(probability=probability)], objectives=[Logit()], rules=rules)
 
 
+def logit_margin(*, momentum: float = 1.0, probability: float = 0.7, kernel: int = 5) -> Attack:
+    """Weng, Luo, Li, Sebe and Zhong, IEEE TIFS 2023: their margin-based calibration."""
+    rules = [Smooth(size=kernel), Momentum(decay=momentum)]
+    return Iterative(views=[Diverse(probability=probability)], objectives=[LogitMargin()], rules=rules)
+
+
 def potrip(*, momentum: float = 1.0, probability: float = 0.7, kernel: int = 5, weight: float = 0.01) -> Attack:
     """Li et al., CVPR 2020, with the hinge taken per image. The authors ran 20 steps of a twentieth of the budget."""
     return Iterative(
@@ -144,6 +174,65 @@ def swfd(
     )
 
 
+def cfm(
+    *, loss: Loss = "logit", momentum: float = 1.0, kernel: int = 5, probability: float = 0.1, strongest: float = 0.75
+) -> Attack:
+    """Byun, Kwon, Cho, Kim and Kim, CVPR 2023. Partners come from the chunk (theirs: 20), so results depend on it.
+
+    Storing the clean features is one more pass. Small images too are resized back after RDI.
+    """
+    return Iterative(
+        views=[SameSizeDiverse()],
+        patches=[FeatureMix(probability=probability, strongest=strongest)],
+        objectives=[LOSSES[loss]],
+        rules=[Smooth(size=kernel), Momentum(decay=momentum)],
+    )
+
+
+def ftm(
+    *,
+    loss: Loss = "logit",
+    momentum: float = 1.0,
+    kernel: int = 5,
+    probability: float = 0.1,
+    strongest: float = 0.75,
+    strength: float = 0.01,
+) -> Attack:
+    """Liang, Dai, Li, Wang and Xiao, CVPR 2025, otherwise as `cfm`. Two copies of the surrogate make FTM-E."""
+    return Iterative(
+        views=[SameSizeDiverse()],
+        patches=[FeatureTuning(probability=probability, strongest=strongest, strength=strength)],
+        objectives=[LOSSES[loss]],
+        rules=[Smooth(size=kernel), Momentum(decay=momentum)],
+    )
+
+
+def s4st(*, momentum: float = 1.0, kernel: int = 5, ratio: float = 1.9, probability: float = 0.9) -> Attack:
+    """Liu, Peng, Liu and Li, arXiv 2410.13891. The authors run 900 steps at 224 px."""
+    return Iterative(
+        views=[FlipOrRecolour(), BlockScaling(ratio=ratio, probability=probability)],
+        objectives=[LogitMargin()],
+        rules=[Smooth(size=kernel), Momentum(decay=momentum)],
+    )
+
+
+def everywhere(
+    *,
+    loss: Loss = "ce",
+    momentum: float = 1.0,
+    probability: float = 0.7,
+    kernel: int = 5,
+    grid: int = 4,
+    shown: int = 9,
+) -> Attack:
+    """Zeng, Cui, Chen and Peng, AAAI 2025, who run 200 steps. As in their code, Logit's gradients add up raw."""
+    return Iterative(
+        views=[SameSizeDiverse(probability=probability, smallest=0.9, growth=1), Cells(grid=grid, shown=shown)],
+        objectives=[LOSSES[loss]],
+        rules=[Smooth(size=kernel), Momentum(decay=momentum, normalise=loss == "ce")],
+    )
+
+
 def sensitive(*, loss: Loss = "ce", threshold: float = 0.5, layer: Layer | None = None) -> Attack:
     """Algorithm 1 and Eq. 10 of the sensitive-features paper (Wuhan Univ. J. Nat. Sci., 2023).
 
@@ -182,6 +271,18 @@ def sia(*, loss: Loss = "ce", momentum: float = 1.0, copies: int = 20, blocks: i
     """Wang, Zhang and Zhang, 2023, with all ten of the authors' operations."""
     views = [BlockTransforms(copies=copies, blocks=blocks)]
     return Iterative(views=views, objectives=[LOSSES[loss]], rules=[Momentum(decay=momentum)])
+
+
+def bsr(*, loss: Loss = "ce", momentum: float = 1.0, copies: int = 20, blocks: int = 3, degrees: float = 24) -> Attack:
+    """Wang, He, Wang and Wang, CVPR 2024, as TransferAttack runs it: three turned strips, not two by two blocks."""
+    views = [BlockShuffle(copies=copies, blocks=blocks, degrees=degrees)]
+    return Iterative(views=views, objectives=[LOSSES[loss]], rules=[Momentum(decay=momentum)])
+
+
+def mef(*, loss: Loss = "ce", momentum: float = 0.5, samples: int = 20, radius: float = 2.0) -> Attack:
+    """Qiu et al., arXiv 2405.16181. The steps add up to two budgets, as the authors' 20 do."""
+    rules = [GuidedSampling(samples=samples, radius=radius), Momentum(decay=momentum)]
+    return Iterative(objectives=[LOSSES[loss]], rules=rules, reach=2)
 
 
 def pgn(

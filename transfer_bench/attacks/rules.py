@@ -41,6 +41,19 @@ class Smooth(Rule):
         return smoothed
 
 
+class Luminance(Rule):
+    """Add `weight` times the gradient's mean over the colour channels, to favour changes of brightness over hue."""
+
+    weight: Amount = 1.5
+
+    def wrap(self, gradient: Gradient, job: Job) -> Gradient:
+        def greyer(delta: Tensor) -> Tensor:
+            coloured = gradient(delta)
+            return coloured.add(coloured.mean(1, keepdim=True), alpha=self.weight)
+
+        return greyer
+
+
 class Momentum(Rule):
     """MI: a decaying sum of normalised gradients. With `nesterov` (NI), each is taken where that sum is heading."""
 
@@ -87,6 +100,34 @@ class VarianceTuning(Rule):
             return here + previous
 
         return tuned
+
+
+class GuidedSampling(Rule):
+    """MEF: the mean gradient at points within `radius` budgets, each pushed along its own history of gradients."""
+
+    remembers: ClassVar[bool] = True
+
+    samples: Count = 20
+    radius: Amount = 2.0
+    push: Amount = 0.15
+    decay: Amount = 0.9
+
+    def cost(self) -> int:
+        return self.samples
+
+    def wrap(self, gradient: Gradient, job: Job) -> Gradient:
+        guides = job.images.new_zeros(self.samples, *job.images.shape)
+        reach = self.push * job.threat.budget * job.threat.pixel_scale(job.images)
+
+        def averaged(delta: Tensor) -> Tensor:
+            total = torch.zeros_like(delta)
+            for guide in guides:
+                here = gradient(delta + job.jitter(self.radius) + reach * guide)
+                guide.mul_(-self.decay).add_(normalised(here))
+                total += here
+            return total / self.samples
+
+        return averaged
 
 
 class FlatRegion(Rule):

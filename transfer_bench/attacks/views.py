@@ -1,9 +1,11 @@
 """Views: transformations of the perturbed images."""
 
+import math
 from collections.abc import Iterator
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
-from pydantic import Field
+import torch
+from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -21,19 +23,61 @@ class Diverse(View):
     growth: Annotated[float, Field(ge=1, le=4)] = 330 / 299
 
     def __call__(self, images: Tensor, job: Job) -> Iterator[Tensor]:
-        height, width = images.shape[2:]
-        frame = int(height * self.growth + 1e-6), int(width * self.growth + 1e-6)
-        if job.random.random() >= self.probability or frame[0] == height or frame[1] == width:
-            yield images
-            return
-        rows = job.random.randrange(height, frame[0])
-        columns = min(frame[1] - 1, round(rows * width / height))
-        top, left = job.random.randrange(frame[0] - rows), job.random.randrange(frame[1] - columns)
-        enlarged = F.interpolate(images, (rows, columns), mode="nearest")
-        framed = F.pad(enlarged, (left, frame[1] - columns - left, top, frame[0] - rows - top))
-        if not all(model.takes(frame, images) for model in job.surrogates):
-            framed = F.interpolate(framed, (height, width), mode="bilinear")
+        framed = _framed(images, job, self.probability, 1, self.growth)
+        if framed is not images and not all(model.takes(framed.shape[2:], images) for model in job.surrogates):
+            framed = F.interpolate(framed, images.shape[2:], mode="bilinear")
         yield framed
+
+
+class SameSizeDiverse(View):
+    """DI that keeps the images' size: they become at least `smallest` times as large, and the frame is resized back.
+
+    The defaults are RDI's.
+    """
+
+    probability: Share = 1.0
+    smallest: Annotated[float, Field(ge=0.25, le=1)] = 1.0
+    growth: Annotated[float, Field(ge=1, le=4)] = 340 / 299
+
+    def __call__(self, images: Tensor, job: Job) -> Iterator[Tensor]:
+        framed = _framed(images, job, self.probability, self.smallest, self.growth)
+        yield F.interpolate(framed, images.shape[2:], mode="nearest")
+
+
+def _framed(images: Tensor, job: Job, probability: float, smallest: float, growth: float) -> Tensor:
+    height, width = images.shape[2:]
+    least, frame = math.ceil(height * smallest), (int(height * growth + 1e-6), int(width * growth + 1e-6))
+    if job.random.random() >= probability or frame[0] == least or frame[1] == math.ceil(width * smallest):
+        return images
+    rows = job.random.randrange(least, frame[0])
+    columns = min(frame[1] - 1, max(1, round(rows * width / height)))
+    top, left = job.random.randrange(frame[0] - rows), job.random.randrange(frame[1] - columns)
+    resized = F.interpolate(images, (rows, columns), mode="nearest")
+    return F.pad(resized, (left, frame[1] - columns - left, top, frame[0] - rows - top))
+
+
+class Cells(View):
+    """Everywhere: the whole image, then `shown` cells of a `grid` by `grid` layout, each alone on the mean colour."""
+
+    grid: Count = 4
+    shown: Count = 9
+
+    @model_validator(mode="after")
+    def _enough_cells(self) -> Self:
+        if self.shown > self.grid**2:
+            raise ValueError(f"a grid of {self.grid} has only {self.grid**2} cells to show")
+        return self
+
+    def cost(self) -> int:
+        return 1 + self.shown
+
+    def __call__(self, images: Tensor, job: Job) -> Iterator[Tensor]:
+        yield images
+        rows, columns = (torch.arange(n, device=images.device) // -(-n // self.grid) for n in images.shape[2:])
+        cells, mean = rows[:, None] * self.grid + columns, job.surrogates[0].classifier.mean
+        mean = mean if mean.shape[1] == images.shape[1] else mean.mean()
+        for cell in job.random.sample(range(self.grid**2), self.shown):
+            yield torch.where(cells == cell, images, mean)
 
 
 class Scales(View):

@@ -49,6 +49,7 @@ class Command(LightningCLI):
     module: ClassVar[type[LightningModule]]
     own_defaults: ClassVar[dict[str, Any]]
     datamodule: ImageData
+    _parsers: ClassVar[dict[type, dict[str, Any]]] = {}
 
     def __init__(self, args: list[str] | dict[str, Any]) -> None:
         for message in NOISE:
@@ -79,6 +80,14 @@ class Command(LightningCLI):
         command = cls(words)
         command.show(command.execute())
         return command
+
+    def setup_parser(self, *args: Any, **kwargs: Any) -> None:
+        """Once for each kind of command: it takes longer than a small cell of a study does."""
+        if type(self) not in self._parsers:
+            before = set(vars(self))
+            super().setup_parser(*args, **kwargs)
+            self._parsers[type(self)] = {key: value for key, value in vars(self).items() if key not in before}
+        vars(self).update(self._parsers[type(self)])
 
     def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
         # Checkpoints are loaded by this package, always as plain weights.

@@ -45,6 +45,7 @@ def run_study(name: str, out: Path, flags: Sequence[str], *, scale: str, dry_run
             run=Path(os.path.relpath(run, folder)).as_posix(),
             label=cell.label,
             options=cell.config["model"].get("options") or {},
+            passes=cell.passes,
         )
         for cell, run in runner.attack(out / "cells")
     ]
@@ -64,21 +65,19 @@ class Runner:
     """Building one parses and checks every command of the study, so that no mistake waits for its cell's turn."""
 
     def __init__(self, study: Study, overrides: Config) -> None:
-        self.study, self.cells, self.store = study, study.cells(overrides), Store()
+        self.study, self.cells, self.store = study, study.cells(overrides), Store(study=True)
         self.missing: dict[str, str] = {}
         self._data: dict[str, ImageData] = {}
+        self._parsed: dict[str, Any] = {}
         names = {digest(name): name for cell in self.cells for name in cell.names(*ROLES)}
         self.specs = {key: study.spec(name) for key, name in names.items()}
         trainings = {key: study.training(name, overrides) for key, name in names.items()}
         self.fits = {key: self._command(FitCLI, config) for key, config in trainings.items() if config is not None}
         self.first = self._command(PredictCLI, self._config(self.cells[0]))
-        plans = [self._parts(cell)[0].plan for cell in self.cells]
-        methods = {
-            cell.label or method_label(plan.name, plan.options) for cell, plan in zip(self.cells, plans, strict=True)
-        }
-        if "attack" not in overrides.get("model", {}):
+        methods = {label for cell in self.cells for label in _labels(cell, self._parts(cell)[0])}
+        if "attack" not in overrides.get("model", {}):  # which replaces the methods that the claims name
             for name in (name for claim in study.report.claims for name in (claim.method, claim.baseline)):
-                if name not in methods and name.partition(" (helpers=")[0] not in methods:
+                if name not in methods:
                     raise unknown("method in a claim", name, sorted(methods))
 
     def _config(self, cell: Cell) -> Config:
@@ -102,8 +101,11 @@ class Runner:
 
     def _parts(self, cell: Cell) -> tuple[TransferEvaluation, ImageData]:
         """The cell's module and data, without the cost of a Trainer."""
-        options = self.first.parser.parse_object({"subcommand": "predict", "predict": self._config(cell)}).predict
-        module = TransferEvaluation(**options.model.as_dict())
+        config, key = self._config(cell), digest(cell.config)
+        if key not in self._parsed:
+            self._parsed[key] = self.first.parser.parse_object({"subcommand": "predict", "predict": config}).predict
+        options = self._parsed[key]  # whose models may since have been trained, or found missing
+        module = TransferEvaluation(**options.model.as_dict() | {role: config["model"][role] for role in ROLES})
         module.store = self.store
         return module, self._shared(options.data.as_dict())
 
@@ -160,13 +162,22 @@ class Runner:
         for cell in self.cells:  # layers, class counts and targets: whatever needs the models
             module, data = self._parts(cell)
             module.prepare(data, self.first.trainer.strategy.root_device)
-        runs = []
-        for number, cell in enumerate(self.cells, 1):
-            say(f"Cell {number} of {len(self.cells)}: {self._name(cell)}", flush=True)
-            command = self._command(PredictCLI, self._config(cell))
+        # Cells that differ only in budget run in a row, while the gradient that they may share is still kept.
+        families = [digest(merged(cell.config, {"model": {"epsilon": None}})) for cell in self.cells]
+        order, runs = sorted(range(len(families)), key=lambda index: families.index(families[index])), {}
+        for number, index in enumerate(order, 1):
+            say(f"Cell {number} of {len(order)}: {self._name(self.cells[index])}", flush=True)
+            command = self._command(PredictCLI, self._config(self.cells[index]))
             command.model.store = self.store
-            runs.append((cell, command.execute(parent)))
-        return runs
+            runs[index] = command.execute(parent)
+        return [(cell, runs[index]) for index, cell in enumerate(self.cells)]
+
+
+def _labels(cell: Cell, module: TransferEvaluation) -> list[str]:
+    """What a report may call the cell's attack. It adds the helpers where namesakes differ in them."""
+    name, options = (cell.label, {}) if cell.label else (module.plan.name, module.plan.options)
+    helpers = " + ".join(spec.label for spec in module.roles[1])
+    return [method_label(name, options), method_label(name, options | {"helpers": helpers})]
 
 
 def _overrides(flags: Sequence[str]) -> dict[str, Any]:

@@ -95,6 +95,10 @@ class ImageSet:
     def stack(self, indices: Sequence[int]) -> Tensor:
         return torch.stack([self.read(index) for index in indices])
 
+    def floats(self, indices: Sequence[int], device: torch.device) -> Tensor:
+        """As models take them: in 0..1."""
+        return self.stack(indices).to(device) / 255
+
 
 def from_array(images: np.ndarray, labels: Sequence[int], split: str, names: list[str] | None = None) -> ImageSet:
     """A set held in memory, as NHW or NHWC bytes."""

@@ -1,7 +1,6 @@
 """The models of one run, loaded, checked against the data and each other, and put on the device."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,28 +11,11 @@ from ..attacks.api import shared_class_count
 from ..data.module import Scanned
 from ..errors import InputError
 from ..files import own_code
-from ..hardware import true_float32
 from ..models.classifier import Classifier, InputSize
+from ..models.inference import logits_of
 from ..models.loading import ModelSpec
-from ..models.surrogate import checked_logits
 from ..models.tuning import Precision
 from .store import Store
-
-SCORING_PIXELS = {"cpu": 200_000, "cuda": 6_000_000}
-"""How many pixels go through a victim at once."""
-
-
-@torch.no_grad()
-def logits_of(model: Classifier, images: Tensor) -> Tensor:
-    """Plain float32 logits, computed in pieces."""
-    height, width = model.input_size or images.shape[2:]
-    size = max(1, SCORING_PIXELS.get(images.device.type, SCORING_PIXELS["cpu"]) // (height * width))
-    with true_float32():
-        return torch.cat([checked_logits(model, piece) for piece in images.contiguous().split(size)])
-
-
-def _pixels(data: Scanned, rows: range, device: torch.device) -> Tensor:
-    return data.images.stack(rows).to(device) / 255
 
 
 class Lineup:
@@ -71,13 +53,15 @@ class Lineup:
                 raise InputError(f"{model.name} and {named[0].name} have the same classes in different orders.")
         return named[0].class_names if named else None
 
-    def surrogate_logits(self, images: Tensor) -> Tensor:
-        return torch.stack([logits_of(model, images) for model in self.sources]).mean(0)
+    def _clean_logits(self, model: Classifier, data: Scanned, rows: range, images: Tensor) -> Tensor:
+        return self.store.logits(model, (data.sha256, rows, images.device), lambda: logits_of(model, images))
 
-    def clean_predictions(
-        self, model: Classifier, data: Scanned, rows: range, images: Callable[[], Tensor]
-    ) -> list[int]:
-        return self.store.predictions(model, (data.sha256, rows), lambda: logits_of(model, images()).argmax(1))
+    def surrogate_logits(self, data: Scanned, rows: range, images: Tensor) -> Tensor:
+        """`images` are those rows of the data, clean."""
+        return torch.stack([self._clean_logits(model, data, rows, images) for model in self.sources]).mean(0)
+
+    def clean_predictions(self, data: Scanned, rows: range, images: Tensor) -> dict[str, Tensor]:
+        return {model.name: self._clean_logits(model, data, rows, images).argmax(1) for model in self.victims}
 
     def check_accuracy(self, data: Scanned, labels: Tensor, device: torch.device) -> None:
         """Stop if a model is near chance on clean images, since any attack would then seem to succeed."""
@@ -86,8 +70,8 @@ class Lineup:
             right, seen = 0, 0
             for start in range(0, min(64, len(labels)), 8):
                 rows = range(len(labels))[start : start + 8]
-                guesses = self.clean_predictions(model, data, rows, partial(_pixels, data, rows, device))
-                right, seen = right + int((torch.tensor(guesses) == labels[start : start + 8]).sum()), rows.stop
+                guesses = self._clean_logits(model, data, rows, data.images.floats(rows, device)).argmax(1).cpu()
+                right, seen = right + int((guesses == labels[start : start + 8]).sum()), rows.stop
                 if binom.sf(right - 1, seen, chance) < 1e-4:  # plainly better than guessing
                     break
             else:

@@ -1,6 +1,5 @@
 """The LightningModule behind `lightning predict`."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
@@ -13,6 +12,7 @@ from torch import Tensor
 
 from ..attacks.api import own_autograd
 from ..attacks.plan import Plan
+from ..attacks.sharing import Shared
 from ..attacks.threat import Norm
 from ..data.module import Chunk, ImageData
 from ..errors import InputError
@@ -115,7 +115,7 @@ class TransferEvaluation(LightningModule):
         if (len(scanned.images) - 1) % data.batch_size + 1 < self.plan.min_images:
             raise InputError(f"{self.plan.name} mixes images, so no chunk may hold just one. Change data.batch_size.")
         with own_autograd(device):
-            example = scanned.images.stack([0]).to(device) / 255
+            example = scanned.images.floats([0], device)
             # The models stay out of the module tree, where the Trainer's precision would be applied to victims.
             self.lineup = Lineup(*self.roles, self.input_size, self.surrogate_precision, example, self.store)
             self.plan.check_models(self.lineup.surrogates + self.lineup.helpers, example)
@@ -123,8 +123,9 @@ class TransferEvaluation(LightningModule):
             self.watched = [Surrogate(victim, example, "32") for victim in watched]
             self.classes = Classes(scanned.images, self.lineup, self.target_rule, data.first_label, self.seed)
             if self.classes.labels is None and self.classes.targets is not None:  # could a target be its own label?
-                for chunk in map(data.chunk, range(data.chunk_count)):
-                    self.classes.of(chunk.start, chunk.ids, self.lineup.surrogate_logits(chunk.pixels.to(device) / 255))
+                for rows in map(data.rows, range(data.chunk_count)):
+                    logits = self.lineup.surrogate_logits(scanned, rows, scanned.images.floats(rows, device))
+                    self.classes.of(rows.start, scanned.images.ids[rows.start : rows.stop], logits)
             if self.check_accuracy and self.classes.labels is not None:
                 self.lineup.check_accuracy(scanned, self.classes.labels, device)
         self.settings = {
@@ -155,12 +156,10 @@ class TransferEvaluation(LightningModule):
         plan, lineup, threat = self.plan, self.lineup, self.plan.threat
         images = chunk.pixels / 255
         rows = range(chunk.start, chunk.start + len(images))
-        clean = {
-            model.name: lineup.clean_predictions(model, self.scanned, rows, lambda: images) for model in lineup.victims
-        }
-        surrogate_logits = lineup.surrogate_logits(images)
+        clean = lineup.clean_predictions(self.scanned, rows, images)
+        surrogate_logits = lineup.surrogate_logits(self.scanned, rows, images)
         labels, targets = self.classes.of(chunk.start, chunk.ids, surrogate_logits)
-        shared = {
+        columns = {
             "image_id": chunk.ids,
             "attack": plan.name,
             "surrogate": " + ".join(model.name for model in lineup.sources),
@@ -173,19 +172,21 @@ class TransferEvaluation(LightningModule):
         touched = set(lineup.surrogates + lineup.helpers)
         for model in touched:
             model.passes = 0
-        job = plan.job(images, labels, targets, lineup.surrogates, lineup.helpers, self.seed, chunk.index)
+        draws = self.seed, chunk.index, None if targets is None else tuple(targets.tolist())
+        shared = Shared(self.store.kept, (self.scanned.sha256, rows, tuple(labels.tolist())), draws)
+        job = plan.job(images, labels, targets, lineup.surrogates, lineup.helpers, self.seed, chunk.index, shared)
         probed = list(measure(self.probes, self.watched, chunk, job, images, 0))
-        tables, seconds, started = [], [0.0], time.perf_counter()
+        tables, seconds, started = [], [0.0], shared.clock()
         for step, delta in plan.perturbations(job):
             if step in plan.scored_steps:
                 adversarial = threat.apply(images, delta)  # its check for NaN waits for the device
-                seconds.append(seconds[-1] + time.perf_counter() - started)
+                seconds.append(seconds[-1] + shared.clock() - started)
                 passes = sum(model.passes for model in touched) / len(images)
                 at_step = {"step": step, "passes": passes, "no_gradient": job.no_gradient}
                 sizes = distances(images, adversarial, rounded=threat.rounding)
-                tables.append(score(lineup, adversarial, clean, shared | at_step | sizes))
+                tables.append(score(lineup, adversarial, clean, columns | at_step | sizes))
                 probed += measure(self.probes, self.watched, chunk, job, adversarial, step)
-                started = time.perf_counter()
+                started = shared.clock()
             if self.on_step:
                 self.on_step(len(images))
         probes = pa.Table.from_pylist(probed, PROBE) if self.probes else None

@@ -15,6 +15,7 @@ from ..data.imageset import ImageSet
 from ..data.module import ImageData, Scanned
 from ..data.names import match_ids
 from ..errors import InputError
+from ..hardware import default_device
 from ..models.classifier import InputSize
 from ..models.loading import ModelSpec
 from ..runs import RECORD, RunFolder
@@ -74,10 +75,10 @@ class Rescoring:
         input_size: InputSize,
         check_accuracy: bool,
     ) -> None:
-        self.saved, self.device = saved, torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.saved, self.device = saved, default_device()
         data, store, threat = saved.data, Store(), saved.threat
         scanned = data.to_attack
-        example = scanned.images.stack([0]).to(self.device) / 255
+        example = scanned.images.floats([0], self.device)
         self.lineup = Lineup(made_on, [], victims, input_size, "32", example, store)
         described = self.lineup.describe()
         if origin:
@@ -131,15 +132,10 @@ class Rescoring:
     def records(self, index: int) -> Any:
         data, lineup = self.saved.data, self.lineup
         rows = data.rows(index)
-        images, adversarial = (
-            own.stack(rows).to(self.device) / 255 for own in (data.to_attack.images, self.saved.images)
-        )
-        clean = {
-            model.name: lineup.clean_predictions(model, data.to_attack, rows, lambda: images)
-            for model in lineup.victims
-        }
+        images, adversarial = (own.floats(rows, self.device) for own in (data.to_attack.images, self.saved.images))
+        clean = lineup.clean_predictions(data.to_attack, rows, images)
         part = self.known.iloc[rows.start : rows.stop].astype(object)
         known = part.where(part.notna(), None).filter(RECORD.names).to_dict("list")
         if lineup.sources:
-            known["surrogate_prediction"] = lineup.surrogate_logits(images).argmax(1)
+            known["surrogate_prediction"] = lineup.surrogate_logits(data.to_attack, rows, images).argmax(1)
         return score(lineup, adversarial, clean, known | distances(images, adversarial, rounded=True))

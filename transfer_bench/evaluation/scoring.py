@@ -7,8 +7,9 @@ from torch import Tensor
 from torchmetrics.functional.image import structural_similarity_index_measure
 
 from ..attacks.threat import length
+from ..models.inference import logits_of
 from ..runs import RECORD
-from .lineup import Lineup, logits_of
+from .lineup import Lineup
 
 SSIM_WINDOW = 11
 
@@ -24,7 +25,7 @@ def distances(images: Tensor, adversarial: Tensor, *, rounded: bool) -> dict[str
     return {"linf": change.abs().amax((1, 2, 3)), "l2": length(change).flatten(), "ssim": ssim}
 
 
-def score(lineup: Lineup, adversarial: Tensor, clean: dict[str, list[int]], known: dict[str, Any]) -> pa.Table:
+def score(lineup: Lineup, adversarial: Tensor, clean: dict[str, Tensor], known: dict[str, Any]) -> pa.Table:
     """A row for each victim and image. `known` has the other columns, as one value or one for each image."""
     tables = []
     for victim in lineup.victims:

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Hashable
 
 import torch
+from cachetools import LRUCache
 from torch import Tensor
 
+from ..attacks.sharing import Kept
 from ..models.classifier import Classifier, InputSize
 from ..models.loading import ModelSpec, load_model
 from ..models.surrogate import Surrogate
@@ -12,16 +14,19 @@ from ..models.tuning import Precision
 
 TUNED_COPIES = 6
 """How many tuned surrogates are kept. Each is several times the size of its model."""
+LOGIT_BYTES, KEPT_BYTES = 1 << 27, 1 << 30
+"""How much is kept of the clean logits, and of the clean maps and one-step gradients."""
 
 
 class Store:
-    """Loaded models with their hashes, tuned surrogates, and clean predictions."""
+    """Loaded models with their hashes, tuned surrogates, and clean logits. A study also keeps attacks' shared work."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, study: bool = False) -> None:
+        self.kept = LRUCache[Hashable, Kept](KEPT_BYTES, lambda kept: kept.value.nbytes) if study else None
         self.sha256: dict[Classifier, str] = {}
         self._models: dict[Hashable, Classifier] = {}
         self._surrogates: dict[Hashable, Surrogate] = {}
-        self._predictions: dict[Hashable, list[int]] = {}
+        self._logits = LRUCache[Hashable, Tensor](LOGIT_BYTES, lambda logits: min(logits.nbytes, LOGIT_BYTES))
 
     def model(self, spec: ModelSpec, input_size: InputSize, device: torch.device) -> Classifier:
         key = spec.model_dump_json(), input_size
@@ -39,8 +44,8 @@ class Store:
             del self._surrogates[next(iter(self._surrogates))]
         return self._surrogates[key]
 
-    def predictions(self, model: Classifier, images: Hashable, predict: Callable[[], Tensor]) -> list[int]:
-        """The model's classes for the clean images that `images` identifies."""
-        if (model, images) not in self._predictions:
-            self._predictions[model, images] = predict().tolist()
-        return self._predictions[model, images]
+    def logits(self, model: Classifier, images: Hashable, compute: Callable[[], Tensor]) -> Tensor:
+        """The model's logits for the clean images that `images` identifies."""
+        if (model, images) not in self._logits:
+            self._logits[model, images] = compute()
+        return self._logits[model, images]

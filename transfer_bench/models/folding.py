@@ -2,10 +2,18 @@
 
 import copy
 from collections import Counter
+from typing import TypeVar
 
 import torch
 from torch import fx, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def sharing_copy(network: M) -> M:
+    """A copy whose parameters can be replaced or converted without touching the original's, but share their memory."""
+    return copy.deepcopy(network, {id(p): nn.Parameter(p.data, p.requires_grad) for p in network.parameters()})
 
 
 class _Tracer(fx.Tracer):
@@ -39,11 +47,10 @@ def foldable_pairs(network: nn.Module) -> list[tuple[str, str]]:
     if not any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules()):
         return []
     try:
-        # Tracing runs the user's forward on placeholders, which it might store. The copy shares the weights.
-        weights = {id(tensor): tensor for tensor in (*network.parameters(), *network.buffers())}
+        # Tracing runs the user's forward on placeholders, which it might store.
         tracer = _Tracer()
         tracer.proxy_buffer_attributes = True
-        graph = tracer.trace(_Caller(copy.deepcopy(network, weights)))
+        graph = tracer.trace(_Caller(sharing_copy(network)))
     except Exception:
         return []
     layers = dict(_Caller(network).named_modules(remove_duplicate=False))
@@ -81,6 +88,11 @@ def fold(network: nn.Module, conv_name: str, norm_name: str) -> dict[str, nn.Mod
     conv, norm = network.get_submodule(conv_name), network.get_submodule(norm_name)
     remainder = _remainder(norm)
     assert isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d) and remainder is not None
-    network.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))
+    assert norm.running_mean is not None and norm.running_var is not None
+    fused = sharing_copy(conv)
+    fused.weight, fused.bias = fuse_conv_bn_weights(
+        conv.weight, conv.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+    )
+    network.set_submodule(conv_name, fused)
     network.set_submodule(norm_name, remainder.eval())
     return {conv_name: conv, norm_name: norm}

@@ -10,12 +10,15 @@ from pydantic import BaseModel, ConfigDict
 from torch import nn
 
 from ..errors import InputError, blaming, unknown
-from ..files import import_object
+from ..files import CHECKPOINTS, import_object
 from . import checkpoint, defences, weights
 from .classifier import Classifier, Ensemble, InputSize
 from .defences import DefenceRef
 
 ModelRef = str | os.PathLike[str] | Mapping[str, Any]
+
+SHIPPED = "cifar10-small"
+"""The folder of checkpoints that comes with the package, and is found from any working directory."""
 
 
 class ModelSpec(BaseModel):
@@ -92,6 +95,8 @@ def _network(spec: ModelSpec, *, published: bool) -> tuple[nn.Module, dict[str, 
     if spec.args:
         raise InputError(f"{spec.model}: `args` build a class, which needs `weights` too.")
     path = Path(spec.model).expanduser()
+    if not path.exists() and path.parent == Path("checkpoints", SHIPPED):
+        path = CHECKPOINTS / SHIPPED / path.name
     if not path.is_file():
         raise InputError(
             f"There is no checkpoint {spec.model!r}. A model is a checkpoint's path, timm/NAME,"

@@ -1,8 +1,9 @@
 """A classifier as attacks see it: tuned, frozen, and counting its passes."""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,9 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from ..errors import InputError, blaming
+from ..errors import InputError
 from ..hardware import reuse_freed_memory
 from .classifier import Classifier
+from .inference import checked_logits
 from .tuning import Precision, Tuned, frozen_copy, tune
 
 CPU_PIECE_VALUES = {torch.float32: 6_500_000, torch.bfloat16: 3_300_000}
@@ -31,17 +33,8 @@ class Trace(NamedTuple):
     features: dict[str, Tensor]
 
 
-def checked_logits(model: Classifier, images: Tensor) -> Tensor:
-    """The model's logits, or an error that says why it cannot classify such images."""
-    channels, height, width = images.shape[1:]
-    with blaming(f"{model.name} cannot take {width}x{height} images with {channels} channel(s)"), torch.no_grad():
-        logits = model(images)
-    if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(images) or logits.shape[1] < 2:
-        found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-        raise InputError(f"{model.name} must return one row of class logits per image, not {found}.")
-    if not logits.isfinite().all():
-        raise InputError(f"{model.name} returns NaN or infinite logits.")
-    return logits
+class _Enough(Exception):
+    """Ends a forward pass once every layer that was asked for has run."""
 
 
 class Surrogate:
@@ -51,9 +44,9 @@ class Surrogate:
     """
 
     def __init__(self, model: Classifier, example: Tensor, precision: Precision | None = "auto") -> None:
-        self.name, self.passes = model.name, 0
+        self.name, self.passes, self.identity = model.name, 0, object()
         reuse_freed_memory()
-        self._takes: dict[tuple[int, int], bool] = {}
+        self._takes: dict[tuple[int, ...], bool] = {}
         plain, example = frozen_copy(model, example.device) if precision else model, example[:1]
         logits = self._measure(plain, example)
         self.classes = logits.shape[1]
@@ -69,13 +62,13 @@ class Surrogate:
         """Run the example once, noting how large the activations and the stages' maps are."""
         sizes, sides = [example.numel()], {}
         self._mixes_images = False
-        self.layers_run: list[str] = []
+        calls: Counter[str] = Counter()
 
         def note(name: str, layer: nn.Module, inputs: Any, output: Any) -> None:
             if isinstance(layer, nn.Conv2d | nn.Linear):
                 sizes.append(output.numel())
-            if name and isinstance(output, Tensor) and name not in self.layers_run:
-                self.layers_run.append(name)
+            if name and isinstance(output, Tensor):
+                calls[name] += 1
             if name in plain.stages and isinstance(output, Tensor):
                 sides[name] = min(plain.as_map(output).shape[2:])
 
@@ -85,6 +78,7 @@ class Surrogate:
                     hooks.enter_context(layer.register_forward_hook(partial(note, name)))
                 self._mixes_images |= isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.running_var is None
             logits = checked_logits(plain, example.expand(1 + self._mixes_images, -1, -1, -1))[:1]
+        self.layers_run, self._once = list(calls), {name for name in calls if calls[name] == 1}
         self._pixels, self._largest, self._total = example[0, 0].numel(), max(sizes), sum(sizes)
         self.has_maps = bool(plain.stages) and sides.keys() == set(plain.stages)
         self.cam_stage = max(
@@ -113,7 +107,7 @@ class Surrogate:
             return max(1, int(GPU_MEMORY_SHARE * memory / (self._total * growth * self._tuned.dtype.itemsize)))
         return max(2, int(CPU_PIECE_VALUES[self._tuned.dtype] / (self._largest * growth)))
 
-    def takes(self, size: tuple[int, int], like: Tensor) -> bool:
+    def takes(self, size: tuple[int, ...], like: Tensor) -> bool:
         """Whether the network accepts this height and width. One with a flattening head may take only its own."""
         if size not in self._takes:
             try:
@@ -124,33 +118,36 @@ class Surrogate:
                 self._takes[size] = False
         return self._takes[size]
 
-    def layer(self, layer: int | str) -> nn.Module:
+    def layer(self, layer: int | str, *, unfold: bool = True) -> nn.Module:
         name = self.classifier.layer_name(layer)
-        self._tuned.unfold(name)
+        if unfold:
+            self._tuned.unfold(name)
         return self.classifier.module.get_submodule(name)
 
-    def rewrite(self, layer: int | str, change: Callable[[Tensor], Tensor]) -> RemovableHandle:
-        """Pass a layer's output through `change`. Use the result in a `with` block, which undoes it."""
-        return self.layer(layer).register_forward_hook(lambda module, inputs, output: change(output))
+    def rewrite(self, layer: int | str, change: Callable[[Tensor], Tensor], *, unfold: bool = True) -> RemovableHandle:
+        """Pass a layer's output through `change`. Use the result in a `with` block, which undoes it.
 
-    def rewrite_input(self, layer: str, change: Callable[[Tensor], Tensor]) -> RemovableHandle:
-        """The same for a layer's input, which folding does not alter."""
-        target = self.classifier.module.get_submodule(layer)
-        return target.register_forward_pre_hook(lambda module, inputs: (change(inputs[0]), *inputs[1:]))
+        A change that commutes with BatchNorm need not `unfold` a convolution that has absorbed one.
+        """
+        return self.layer(layer, unfold=unfold).register_forward_hook(lambda module, inputs, output: change(output))
 
-    def trace(self, images: Tensor, layers: Sequence[str] = ()) -> Trace:
+    def trace(self, images: Tensor, layers: Sequence[str] = (), *, logits: bool = True) -> Trace:
+        """Without `logits`, no layer after the last of `layers` runs, and the trace's logits are empty."""
         features: dict[str, Tensor] = {}
 
         def keep(name: str, output: Tensor) -> Tensor:
             features[name] = output
+            if not logits and features.keys() == set(layers) and self._once.issuperset(layers):
+                raise _Enough
             return output.clone()  # the next layer may work in place
 
         for name in layers:  # all before any hook, as unfolding replaces layers
             self._tuned.unfold(name)
-        with ExitStack() as hooks:
+        outputs = images.new_empty(len(images), 0)
+        with ExitStack() as hooks, suppress(_Enough):
             for name in dict.fromkeys(layers):
                 hooks.enter_context(self.rewrite(name, partial(keep, name)))
-            logits = self(images)
+            outputs = self(images)
         if silent := set(layers) - features.keys():
             raise InputError(f"The layer {min(silent)!r} of {self.name} does not run in its forward pass.")
-        return Trace(logits, features)
+        return Trace(outputs, features)

@@ -1,6 +1,7 @@
 """Making a fast, frozen copy of a classifier, and checking that it still computes the same function."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Literal
@@ -33,6 +34,7 @@ class Tuned:
     classifier: Classifier
     dtype: torch.dtype = torch.float32
     layout: torch.memory_format = torch.contiguous_format
+    packed: bool = False
     folded: dict[str, dict[str, nn.Module]] = field(default_factory=dict)
     """For each folded convolution, the original pair of layers by name."""
 
@@ -45,6 +47,8 @@ class Tuned:
         device = self.classifier.mean.device
         for key, layer in self.folded.pop(name, {}).items():
             self.classifier.module.set_submodule(key, layer.to(device, self.dtype))
+            if self.packed:
+                convolution.speed_up(layer)
 
 
 def frozen_copy(model: Classifier, device: torch.device) -> Classifier:
@@ -63,7 +67,7 @@ def tune(plain: Classifier, example: Tensor, expected: Tensor, precision: Precis
     # A forward pass with `.view` breaks on channels-last, and one with float32 constants on bfloat16.
     layouts = (torch.channels_last, torch.contiguous_format)
     for dtype, folds, layout in product(dtypes, [pairs, []] if pairs else [[]], layouts):
-        tuned = Tuned(copy.deepcopy(plain), layout=layout)
+        tuned = Tuned(folding.sharing_copy(plain), layout=layout)
         network = tuned.classifier.module
         tuned.folded = {conv: folding.fold(network, conv, norm) for conv, norm in folds}
         tuned.classifier.requires_grad_(False)
@@ -71,25 +75,28 @@ def tune(plain: Classifier, example: Tensor, expected: Tensor, precision: Precis
             for parameter in network.parameters():
                 if parameter.ndim == 4:
                     parameter.data = parameter.data.contiguous(memory_format=layout)
-        if not _agrees(tuned, example, expected):  # in float32 first, where a wrong fold cannot hide in rounding
+        if not agrees(tuned, example, expected):  # in float32 first, where a wrong fold cannot hide in rounding
             continue
         if dtype == torch.float32:
             if layout == torch.channels_last and convolution.available(example.device):
+                tuned.packed = True
                 convolution.speed_up(network)
             return tuned
         tuned.dtype = dtype
         network.to(dtype)
-        if _agrees(tuned, example, expected):
+        if agrees(tuned, example, expected, dtype):
             return tuned
     if precision == "bf16":
         raise InputError(f"{plain.name} does not give its own logits in bfloat16. Use precision 32 or auto.")
     return Tuned(plain)  # a network that draws random numbers never agrees with itself
 
 
-def _agrees(tuned: Tuned, example: Tensor, expected: Tensor) -> bool:
+def agrees(
+    model: Callable[[Tensor], Tensor], example: Tensor, expected: Tensor, dtype: torch.dtype = torch.float32
+) -> bool:
     try:
         with torch.no_grad():
-            error = (tuned(example) - expected).abs().max()
+            error = (model(example) - expected).abs().max()
     except Exception:
         return False
-    return bool(error <= TOLERANCE[tuned.dtype] * expected.abs().max())
+    return bool(error <= TOLERANCE[dtype] * expected.abs().max())

@@ -35,6 +35,8 @@ def findings(records: pd.DataFrame, claim: Claim) -> Iterator[Finding]:
     records = at_last_step(records)
     if claim.surrogate:
         records = records[records["source"] == claim.surrogate]
+    if claim.passes:
+        records = records[records["allowance"] == claim.passes]
     if claim.measure == "l2":
         moved = records[records["l2"] > 0]
         records = moved.assign(value=100 * np.log(moved["l2"]))

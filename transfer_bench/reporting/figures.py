@@ -111,6 +111,16 @@ def across_budgets(records: pd.DataFrame) -> Iterator[Named]:
         )
 
 
+def across_passes(contest: pd.DataFrame) -> Iterator[Named]:
+    """For each threat and surrogate that has leaderboards at several allowances."""
+    for (*_, source), own in contest.groupby(["family", "budget", "source"], sort=False):
+        if own["allowance"].nunique() > 1:
+            own = rates.on_shared_pairs(own, "allowance")
+            figure = _points(_percent(own, ["method", "allowance"]), "allowance", "Surrogate passes an image", 10)
+            setting = own["setting"].iloc[0].rpartition(",")[0]
+            yield "passes", f"Transfer from {source} against passes, with 95% intervals: {setting}.", figure
+
+
 def from_records(records: pd.DataFrame, sweep: Sweep | None, cells: Mapping[Path, StudyCell]) -> Iterator[Named]:
     """For the records of one setting."""
     black_box = records[~records["white_box"]]
@@ -118,7 +128,7 @@ def from_records(records: pd.DataFrame, sweep: Sweep | None, cells: Mapping[Path
         shares = _percent(black_box, ["source", "method", "step"])
         yield "success", "Transfer by step, with 95% intervals.", _curves(shares, "Success (%)")
     costed = rates.on_shared_pairs(black_box[black_box["passes"] > 0], "method")
-    if costed["passes"].nunique() > 1 and costed["method"].nunique() > 1 and not sweep:
+    if costed["passes"].nunique() > 1 and costed["method"].nunique() > 1 and not (sweep or costed["allowance"].any()):
         cost = costed.groupby(["method", "step"], sort=False)["passes"].mean()
         points = _percent(costed, ["method", "step"]).join(cost, on=["method", "step"])
         yield (

@@ -26,6 +26,7 @@ class Claim(Strict):
     points: float = 0
     measure: Measure | Literal["l2"] = "all"
     surrogate: str | None = None
+    passes: int | None = None
 
 
 class Sweep(Strict):
@@ -49,6 +50,7 @@ class StudyCell(Strict):
     run: str
     label: str | None = None
     options: dict[str, Any] = {}
+    passes: int | None = None
 
 
 class StudyIndex(Strict):

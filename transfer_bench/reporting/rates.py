@@ -66,19 +66,14 @@ def clean_accuracy(records: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
 def summarise(records: pd.DataFrame) -> pd.DataFrame:
     """One row for each attack, surrogate, step and victim. Rates are percentages to one decimal."""
     by = ["setting", "method", "source", "step", "model"]
-    summary = records.groupby(by, sort=False).agg(
-        attack=("attack", "first"),
-        surrogate=("surrogate", "first"),
-        victim=("victim", "first"),
-        victim_sha256=("victim_sha256", "first"),
-        white_box=("white_box", "max"),
-    )
+    groups = records.groupby(by, sort=False)
+    summary = groups[["attack", "surrogate", "victim", "victim_sha256"]].first().join(groups["white_box"].max())
     measures = {f"success_{name}": success(records, name, by) for name in ("all", "clean_correct")}
     for name, counts in (measures | {"clean_accuracy": clean_accuracy(records, by)}).items():
         percent = (100 * counts[["rate", "low", "high"]]).round(1)
         columns = percent.join(counts[["k", "n"]]).add_prefix(f"{name}_").rename(columns={f"{name}_rate": name})
         summary = summary.join(columns)
-    costs = records.groupby(by, sort=False).agg(
+    costs = groups.agg(
         no_gradient=("no_gradient", "sum"),
         passes=("passes", "mean"),
         max_linf=("linf", "max"),

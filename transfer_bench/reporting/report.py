@@ -12,7 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ..files import replacing, write_text
 from ..runs import RunFolder
-from . import claims, rates
+from . import claims, leaderboard, rates
 from .comparison import Comparison, compare
 from .exports import as_latex, as_markdown, write_csv
 from .exposure import Exposure, exposure
@@ -33,13 +33,18 @@ class Report:
     findings: list[claims.Finding]
     comparisons: dict[str, Comparison]
     audit: Exposure | None
+    boards: list[leaderboard.Leaderboard]
 
     @classmethod
     def of(cls, paths: Paths) -> "Report":
         roots = as_paths(paths)
         index = StudyIndex.read(roots[0]) if len(roots) == 1 else StudyIndex()
         layout, cells, runs = index.layout, index.by_run(roots[0]), find_runs(roots)
-        records = read_runs(runs, [cells[run.path.resolve()].label for run in runs] if cells else None)
+        finished = {run.path.resolve(): run for run in runs}
+        listed = [
+            (finished[path], cell) for cell in index.cells if (path := (roots[0] / cell.run).resolve()) in finished
+        ]
+        records = read_runs(*zip(*listed, strict=True)) if listed else read_runs(runs)
         for column, shown in (("victim", layout.victims), ("step", layout.steps)):
             if shown and (kept := records[column].isin(shown)).any():
                 records = records[kept]
@@ -52,7 +57,8 @@ class Report:
         compared = (compare(str(name), own, layout.measures[0]) for name, own in records.groupby("setting", sort=False))
         comparisons = {comparison.setting: comparison for comparison in compared if comparison}
         tables, audit = transfer_tables(records, layout, gaps), exposure(records) if layout.audit else None
-        return cls(index, cells, runs, records, tables, findings, comparisons, audit)
+        boards = list(leaderboard.leaderboards(records, runs, layout.measures[0]))
+        return cls(index, cells, runs, records, tables, findings, comparisons, audit, boards)
 
     def answers(self) -> Iterator[tuple[str, str]]:
         """For each setting, a sentence on which attack transfers best, or on how well the only one does."""
@@ -77,7 +83,9 @@ def write_report(paths: Paths, out: Path) -> Report:
     manifests = [(run.path.name, json.dumps(run.manifest(), indent=2, ensure_ascii=False)) for run in report.runs]
     figures = list(_draw(report, out / "figures"))
     _export(report, out)
-    write_text(out / "index.html", page.render(report=report, figures=figures, runs=manifests))
+    write_text(
+        out / "index.html", page.render(report=report, figures=figures, runs=manifests, ranks=leaderboard.HEADER)
+    )
     if report.audit:
         print("", *report.audit.sentences, *report.audit.flags, sep="\n")
     else:
@@ -106,6 +114,9 @@ def _export(report: Report, out: Path) -> None:
     ]
     columns = ["setting", "better", "worse", "mean", "low", "high", "p", "images", "holm_p"]
     write_csv(pd.DataFrame(pairs, columns=columns), out / "comparisons.csv")
+    if report.boards:
+        ranks = [[board.setting, board.source, *row] for board in report.boards for row in board.rows]
+        write_csv(pd.DataFrame(ranks, columns=["Setting", "Surrogate", *leaderboard.HEADER]), out / "leaderboard.csv")
     if report.audit:
         write_csv(report.audit.images, out / "images.csv")
 
@@ -119,7 +130,11 @@ def _draw(report: Report, folder: Path) -> Iterator[dict[str, str]]:
     probes = read_probes(report.records)
 
     def every_figure() -> Iterator[tuple[str, str, figures.Named]]:
-        for number, (_, records) in enumerate(report.records.groupby("family", sort=False), 1):
+        for number, named in enumerate(figures.across_passes(leaderboard.contest(report.records)), 1):
+            yield "", f"-{number}", named
+        for number, (_, records) in enumerate(
+            report.records.groupby(["family", "allowance"], sort=False, dropna=False), 1
+        ):
             yield from (("", f"-{number}", named) for named in figures.across_budgets(records))
         for number, (setting, records) in enumerate(report.records.groupby("setting", sort=False), 1):
             layout = report.index.layout

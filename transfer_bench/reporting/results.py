@@ -13,7 +13,7 @@ import pandas as pd
 from ..errors import InputError, blaming
 from ..files import digest
 from ..runs import RunFolder
-from .layout import StudyIndex
+from .layout import StudyCell, StudyIndex
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -46,22 +46,29 @@ def load_results(paths: Paths) -> pd.DataFrame:
     `run` is the folder and `success` the attack's outcome. `setting` names the data and the threat, `method` the
     attack with its options, and `source` and `model` the surrogate and the victim. Each of those four is equal in
     two rows only if what it names is the same, weights included. Settings of one `family` differ only in budget.
+    `allowance` is NaN, except in the report of a study that sets `passes`.
     `psnr` is in decibels, and NaN for an unchanged image.
     """
     return read_runs(find_runs(paths))
 
 
-def read_runs(runs: Sequence[RunFolder], names: Sequence[str | None] | None = None) -> pd.DataFrame:
-    """`names` replace the labels of the runs' attacks."""
+def read_runs(runs: Sequence[RunFolder], cells: Sequence[StudyCell] = ()) -> pd.DataFrame:
+    """A study's `cells`, one for each run, bring their attacks' labels. Each allowance of passes is a setting."""
+    cells = cells or [StudyCell(run="")] * len(runs)
     manifests = [run.manifest() for run in runs]
     settings = [manifest["settings"] for manifest in manifests]
     models = _model_labels(settings)
     keys = [digest(_condition(own)) for own in settings]
     first = {key: _setting_label(manifest) for key, manifest in reversed(list(zip(keys, manifests, strict=True)))}
     conditions = _distinct([first[key] for key in keys], keys)
-    methods = _method_labels(settings, conditions, models, names or [None] * len(runs))
+    conditions = [
+        f"{text}, {cell.passes} passes" if cell.passes else text for text, cell in zip(conditions, cells, strict=True)
+    ]
+    methods = _method_labels(settings, conditions, models, [cell.label for cell in cells])
     frames = []
-    for run, own, labels, condition, method in zip(runs, settings, models, conditions, methods, strict=True):
+    for run, cell, own, labels, condition, method in zip(
+        runs, cells, settings, models, conditions, methods, strict=True
+    ):
         with blaming(f"Cannot read {run.records}"):
             frame = pd.read_parquet(run.records).astype({"target": "Int64"})
         source = " + ".join(labels[name] for name in own["surrogates"]) or "unknown"
@@ -69,7 +76,7 @@ def read_runs(runs: Sequence[RunFolder], names: Sequence[str | None] | None = No
         family = digest(
             [own["data"]["sha256"], own["labels"], own["targets"], own["threat"] | {"epsilon": 0, "budget": 0}]
         )[:12]
-        frame = frame.assign(psnr=20 * np.log10(level), family=family)
+        frame = frame.assign(psnr=20 * np.log10(level), family=family, allowance=cell.passes or np.nan)
         frames.append(
             frame.assign(
                 run=str(run.path), setting=condition, method=method, source=source, model=frame["victim"].map(labels)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning import LightningModule
@@ -13,13 +13,16 @@ from torchmetrics.classification import MulticlassAccuracy
 
 from ..attacks.api import own_autograd
 from ..attacks.plan import Plan
+from ..catalog import ARCHITECTURES
 from ..data.module import ImageData
-from ..errors import InputError
+from ..errors import InputError, blaming
 from ..files import own_code
 from ..models import architectures
 from ..models.classifier import Classifier, in_eval_mode
+from ..models.loading import load_model
 from ..models.surrogate import Surrogate
 from ..seeding import derive, generator
+from .muon import Muon
 
 WARM_UP = 0.05
 """The share of the steps over which the learning rate rises to its peak."""
@@ -42,13 +45,15 @@ class ClassifierTraining(LightningModule):
     Args:
         arch: vgg19, resnet50, inception, senet, fcanet, simplevit, or the import path of your own `build`.
         width: Scales every layer's channel count; 1 is the published network.
-        learning_rate: Adam's peak rate. It warms up, then falls to zero along a cosine.
+        learning_rate: The peak rate. It warms up, then falls to zero: along a cosine, or with Muon a line.
         shift: Training images move by up to this many pixels each way.
         flip: Mirror half the training images. Leave it off for digits and text.
         attack: Train on this attack's images, made afresh on the model at every step.
         epsilon: Its L-inf budget, which grows from 0 over the first third of training.
         steps: Its steps.
         options: Its own settings.
+        optimizer: Adam is the papers' choice. Muon, at a learning rate near 0.03, needs far fewer epochs.
+        start_from: A checkpoint of the same network, whose weights and normalisation training starts from.
     """
 
     def __init__(
@@ -62,6 +67,8 @@ class ClassifierTraining(LightningModule):
         epsilon: float | str | None = None,
         steps: int | None = None,
         options: dict[str, Any] | None = None,
+        optimizer: Literal["adam", "muon"] = "adam",
+        start_from: str | None = None,
     ) -> None:
         super().__init__()
         architectures.builder(arch)
@@ -73,6 +80,8 @@ class ClassifierTraining(LightningModule):
         fixed: dict[str, Any] = {"targeted": False, "norm": "linf", "rounding": False, "step_size": None, "helpers": 0}
         self.plan = None if attack is None else Plan(attack, options or {}, epsilon=epsilon, steps=steps, **fixed)
         self.surrogate: Surrogate | None = None
+        self.optimizer, self.start_from = optimizer, start_from
+        self.origin: dict[str, str] = {}
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "classifier"):
@@ -89,15 +98,28 @@ class ClassifierTraining(LightningModule):
             std=std.round(decimals=3).clamp_min(0.01),
             class_names=data.to_learn.images.class_names,
         ).to(memory_format=torch.channels_last)
+        if self.start_from:
+            self._take_weights(self.start_from)
         self.train_accuracy = MulticlassAccuracy(data.class_count, average="micro", validate_args=False)
         self.val_accuracy = self.train_accuracy.clone()
+
+    def _take_weights(self, path: str) -> None:
+        own = self.classifier
+        earlier = load_model(path, architecture=None if self.arch in ARCHITECTURES else self.arch)
+        if earlier.class_names != own.class_names or earlier.mean.shape != own.mean.shape:
+            raise InputError(f"{path} was trained on other classes or colour channels than this data has.")
+        with blaming(f"{path} is not a {self.arch} of width {self.width:g} for these images"):
+            own.module.load_state_dict(earlier.module.state_dict())
+        own.mean, own.std, self.origin = earlier.mean, earlier.std, {"start_from": earlier.weights_sha256()}
 
     def settings(self) -> dict[str, Any]:
         own = {"learning_rate": self.learning_rate, "shift": self.shift, "flip": self.flip}
         return (
             asdict(self.blueprint)
             | own
+            | self.origin
             | own_code(self.classifier.modules())
+            | ({"optimizer": self.optimizer} if self.optimizer != "adam" else {})
             | ({"adversary": self.plan.describe()} if self.plan else {})
         )
 
@@ -144,10 +166,16 @@ class ClassifierTraining(LightningModule):
         if not math.isfinite(steps):
             raise InputError("Set trainer.max_epochs or trainer.max_steps: the learning rate is planned over them.")
         fused = self.device.type in ("cpu", "cuda") and not self.trainer.gradient_clip_val
-        optimizer = torch.optim.Adam(self.parameters(), self.learning_rate, fused=fused)
+        optimizer = (
+            Muon(self, self.learning_rate, fused)
+            if self.optimizer == "muon"
+            else torch.optim.Adam(self.parameters(), self.learning_rate, fused=fused)
+        )
 
         def factor(step: int) -> float:
-            return min((step + 1) / max(1, WARM_UP * steps), (1 + math.cos(math.pi * step / max(1, steps))) / 2)
+            done = step / max(1, steps)
+            falling = 1 - done if self.optimizer == "muon" else (1 + math.cos(math.pi * done)) / 2
+            return min((step + 1) / max(1, WARM_UP * steps), falling)
 
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

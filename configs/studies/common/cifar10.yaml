@@ -6,4 +6,10 @@ fit:
   trainer: {max_epochs: 60}
 scales:
   small:
-    fit: {model: {width: 0.25}, trainer: {max_epochs: 20}}
+    models:
+      VGG19: checkpoints/cifar10-small/vgg19.ckpt
+      ResNet-50: checkpoints/cifar10-small/resnet50.ckpt
+      Inception: checkpoints/cifar10-small/inception.ckpt
+      SENet: checkpoints/cifar10-small/senet.ckpt
+      FcaNet: checkpoints/cifar10-small/fcanet.ckpt
+      SimpleViT: checkpoints/cifar10-small/simplevit.ckpt

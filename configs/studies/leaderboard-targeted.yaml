@@ -1,0 +1,25 @@
+title: "Targeted transfer from ResNet-50 at equal cost"
+extends: common/hundred.yaml
+grid:
+  - passes: 100
+    attack: [prism, s4st, ftm, cfm, everywhere, swfd, su, logit-margin, logit, potrip, dtmi, bsr, sia, admix, mef, pgn,
+             vmi, si, ti, di, ni, mi, sgm, bpa, bim, pgd]
+  - {passes: [30, 300], attack: [prism, s4st, ftm, cfm, swfd, dtmi]}
+  - {passes: 601, attack: swfd} # its 300 steps
+report:
+  claims:
+    - {text: "prism leads S4ST", method: prism, baseline: s4st}
+    - {text: "prism leads CFM", method: prism, baseline: cfm}
+    - {text: "At 300 passes prism leads S4ST by 10 points", method: prism, baseline: s4st, points: 10, passes: 300}
+    - {text: "At 300 passes prism leads CFM by 10 points", method: prism, baseline: cfm, points: 10, passes: 300}
+    - {text: "At 300 passes prism leads FTM by 10 points", method: prism, baseline: ftm, points: 10, passes: 300}
+scales:
+  small:
+    grid: {passes: 30, attack: [prism, s4st, cfm]}
+    report:
+      claims:
+        - {text: "prism leads S4ST", method: prism, baseline: s4st}
+        - {text: "prism leads CFM", method: prism, baseline: cfm}
+  prism: # one cell of the full study
+    grid: {passes: 100, attack: prism}
+    report: {claims: []}

@@ -1,0 +1,27 @@
+title: "prism with each ingredient taken out, on the images and victims that it was tuned on"
+extends: common/hundred.yaml
+data: {offset: 0}
+model: {victims: [Inc-v3, Dense121, VGG16], passes: 100}
+grid:
+  attack:
+    - prism
+    - {label: no zoom, attack: prism, options: {ratio: 1}}
+    - {label: black padding, attack: prism, options: {surround: false}}
+    - {label: no colour jitter, attack: prism, options: {colour: 0}}
+    - {label: no skip gradient, attack: prism, options: {gamma: 1}}
+    - {label: no stride blur, attack: prism, options: {blur: false}}
+    - {label: plain logit, attack: prism, options: {rivals: 0}}
+    - {label: no luminance, attack: prism, options: {luminance: 0}}
+    - {label: even steps, attack: prism, options: {anneal: false}}
+report:
+  claims:
+    - {text: "prism gains from its zoom", method: prism, baseline: no zoom}
+    - {text: "prism gains from showing a block's surroundings", method: prism, baseline: black padding}
+    - {text: "prism gains from colour jitter", method: prism, baseline: no colour jitter}
+    - {text: "prism gains from the skip gradient", method: prism, baseline: no skip gradient}
+    - {text: "prism gains from the stride blur", method: prism, baseline: no stride blur}
+    - {text: "prism gains from lowering rival logits", method: prism, baseline: plain logit}
+    - {text: "prism gains from favouring luminance", method: prism, baseline: no luminance}
+    - {text: "prism gains from annealing", method: prism, baseline: even steps}
+scales:
+  small: {model: {passes: 30}}

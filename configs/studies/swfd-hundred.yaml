@@ -1,0 +1,13 @@
+title: "SWFD, SU and DTMI from ResNet-50 on 100 images"
+extends: common/hundred.yaml
+model: {steps: [100, 300]}
+grid:
+  attack: [dtmi, su, swfd]
+report:
+  victims: [Res50, Inc-v3, Dense121, VGG16, MobileNetV3] # the paper has no ViT
+  claims:
+    - {text: "With CE at 300 steps, SWFD beats SU", method: swfd, baseline: su}
+    - {text: "With CE at 300 steps, SU beats DTMI", method: su, baseline: dtmi}
+    - {text: "With CE at 300 steps, SWFD leads DTMI by 20 points or more (paper: 32)", method: swfd, baseline: dtmi, points: 20}
+scales:
+  small: {data: {limit: 10}}

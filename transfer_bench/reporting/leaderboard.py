@@ -1,0 +1,49 @@
+"""Attacks ranked by transfer at an equal allowance of surrogate passes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from ..runs import RunFolder
+from . import rates
+from .comparison import compare
+from .layout import Measure
+from .tables import as_cells
+
+HEADER = ["Rank", "Attack", "Success (%)", "Passes", "Seconds", "Behind the first by", "Holm's p"]
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    """One setting and surrogate, on the victims that no attack touched. Passes and seconds are for one image."""
+
+    setting: str
+    source: str
+    rows: list[list[str]]
+
+
+def contest(records: pd.DataFrame) -> pd.DataFrame:
+    """The records that leaderboards rank."""
+    allowed = records[records["allowance"].notna() & ~records["white_box"]]
+    boards = [rates.on_shared_pairs(own, "method") for _, own in allowed.groupby(["setting", "source"], sort=False)]
+    return rates.at_last_step(pd.concat(boards)) if boards else allowed
+
+
+def leaderboards(records: pd.DataFrame, runs: Sequence[RunFolder], measure: Measure) -> Iterator[Leaderboard]:
+    for (setting, source), own in contest(records).groupby(["setting", "source"], sort=False):
+        manifests = {str(run.path): run.manifest() for run in runs if str(run.path) in set(own["run"])}
+        seconds = {path: run["seconds"][-1] / run["settings"]["data"]["images"] for path, run in manifests.items()}
+        costs = own.assign(seconds=own["run"].map(seconds)).groupby("method")[["passes", "seconds"]].mean()
+        cells = as_cells(rates.success(own, measure, ["method"]).sort_values("rate", ascending=False, kind="stable"))
+        comparison, first = compare(str(setting), own, measure), next(iter(cells))
+        gaps = {
+            pair.worse: [str(pair.difference), f"{pair.adjusted_p:.2g}"]
+            for pair in (comparison.pairs if comparison else [])
+            if pair.better == first
+        }
+        rows = [
+            [str(rank), method, str(cell), *(f"{cost:.3g}" for cost in costs.loc[method]), *gaps.get(method, ["", ""])]
+            for rank, (method, cell) in enumerate(cells.items(), 1)
+        ]
+        yield Leaderboard(str(setting), str(source), rows)
