@@ -6,6 +6,7 @@ import scipy.ndimage
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torchvision.models import VisionTransformer
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as TF
 
@@ -247,3 +248,15 @@ def test_prism(targeted, resnet, photos):
         m = m + plain.unit(g + 0.5 * g.sum(1, keepdim=True))
         point = (point + share * plain.STEP * m.sign()).clamp(x - EPSILON, x + EPSILON).clamp(0, 1)
     assert agreement(got, point) > 0.99
+
+
+def test_skip_gradient_finds_both_branches_of_a_torchvision_vit(photos):
+    torch.manual_seed(0)
+    net = VisionTransformer(32, 8, 1, 2, 16, 16, num_classes=10).eval()
+    nn.init.normal_(net.heads.head.weight)
+    (x, y, _), block = photos, net.encoder.layers[0]
+    got = ours("sgm", net, x, y, steps=1)
+    for branch in (block.dropout, block.mlp):
+        branch.register_forward_hook(lambda _, inputs, output: (output + output.detach()) / 2)
+    assert agreement(got, ascend(x, lambda d, m: grad(ce(net, y), x + d), steps=1)) > 0.995
+    assert agreement(got, x) < 0.5

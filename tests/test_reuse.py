@@ -3,6 +3,7 @@
 import copy
 import gc
 import weakref
+from types import MethodType
 
 import pandas as pd
 import pytest
@@ -49,6 +50,31 @@ def test_a_changed_model_is_tuned_again(change, resnet, photos):
     after = tb.attack("fgsm", resnet, *photos[:2])
     assert torch.equal(after, tb.attack("fgsm", copy.deepcopy(resnet), *photos[:2]))
     assert agreement(after, before) < 0.99
+
+
+def test_a_method_that_is_defined_again_is_noticed(resnet, photos):
+    results = []
+    for power in (1, 2):
+
+        def forward(self, x, power=power):
+            return x.relu() ** power
+
+        resnet.module.relu.forward = MethodType(forward, resnet.module.relu)
+        results.append(tb.attack("fgsm", resnet, *photos[:2]))
+    assert agreement(*results) < 0.99
+
+
+def test_a_model_with_its_own_random_stream_repeats(resnet, photos):
+    resnet.module.relu.rng = torch.Generator()
+    resnet.module.relu.register_forward_hook(lambda layer, _, a: a + torch.rand(a.shape, generator=layer.rng))
+    assert torch.equal(*(tb.attack("fgsm", resnet, *photos[:2]) for _ in range(2)))
+
+
+def test_an_attack_that_unfolds_layers_leaves_no_trace_on_the_next(resnet, photos):
+    fresh = tb.attack("mi", copy.deepcopy(resnet), *photos[:2], norm="l2", epsilon=1, rounding=False)
+    first, again = (tb.attack("ftm", resnet, *photos[:2], steps=2) for _ in range(2))
+    assert torch.equal(first, again)
+    assert torch.equal(tb.attack("mi", resnet, *photos[:2], norm="l2", epsilon=1, rounding=False), fresh)
 
 
 def test_no_layer_runs_past_the_last_that_is_read(resnet, photos):

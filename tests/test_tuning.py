@@ -13,6 +13,7 @@ import transfer_bench as tb
 from transfer_bench.catalog import ARCHITECTURES
 from transfer_bench.models import architectures, convolution, tuning
 from transfer_bench.models.folding import foldable_pairs
+from transfer_bench.models.inference import logits_of
 from transfer_bench.models.surrogate import Surrogate
 
 from .nets import with_statistics
@@ -111,6 +112,12 @@ def test_the_usual_pair_folds(affine):
 def test_a_forward_that_needs_contiguous_memory_gets_it():
     net = with_statistics(Tricky(lambda n, x: usual(n, x).view(x.shape[0], -1).view(x.shape)))
     assert norms(assert_same_function(net, torch.rand(3, 3, 8, 8))) == 1
+
+
+def test_a_view_that_fails_only_on_several_images_is_seen():
+    net = with_statistics(Tricky(lambda n, x: usual(n, x).view(3 * x.shape[0], 8, 8).view(x.shape)))
+    assert_same_function(net, images := torch.rand(3, 3, 8, 8))
+    torch.testing.assert_close(logits_of(tb.Classifier(net), images), net(images))
 
 
 def test_a_folded_layer_gives_its_own_output_when_asked(resnet, photos):

@@ -38,4 +38,7 @@ reuse_freed_memory()  # our attack would turn this on for the whole process, so 
 print(f"{device_name(bench.device)}, {torch.get_num_threads()} threads, torch {torch.__version__},", end=" ")
 print(f"{'with' if native_bfloat16(bench.device) else 'no'} native bfloat16, precision {bench.precision}")
 for name in chosen:
-    print(f"\n{name}: {SECTIONS[name].__doc__}\n\n{markdown_table(list(SECTIONS[name](bench)))}", flush=True)
+    rows = SECTIONS[name](bench)
+    print(f"\n{name}: {SECTIONS[name].__doc__}\n\n{markdown_table([next(rows)])}", end="")
+    for row in rows:
+        print(markdown_table([row]).splitlines()[0], flush=True)

@@ -8,6 +8,7 @@ from typing import Any
 from unittest.mock import patch
 
 from torch import Tensor
+from torchvision.models import resnet18
 
 import transfer_bench as tb
 from transfer_bench.attacks.building import build_attack
@@ -34,14 +35,14 @@ SURROGATES = [
     ("ResNet-50, quarter width", SMALL.format("resnet50"), 32, 256),
     ("Inception, quarter width", SMALL.format("inception"), 32, 128),
     ("SimpleViT, quarter width", SMALL.format("simplevit"), 32, 256),
-    ("VGG19, eighth width", None, 28, 512),
+    ("VGG19, eighth width, untrained", None, 28, 512),
 ]
 
 
 def best_batch(bench: Bench, attack: Attack, images: Tensor, labels: Tensor) -> tuple[int, float]:
     """The fastest batch size, and its seconds an image. Sizes double until two in a row are no faster."""
     found: dict[int, float] = {}
-    batch = min(len(images), max(2, 2**15 // images[0, 0].numel()))
+    batch = min(len(images), max(2, 2**13 // images[0, 0].numel()))
     while batch <= len(images) and (len(found) < 3 or min(found, key=found.__getitem__) * 8 > batch):
         work = partial(attack, images[:batch], labels[:batch])
         found[batch], batch = min(bench.seconds(work), bench.seconds(work)) / batch, 2 * batch
@@ -100,7 +101,9 @@ def surrogates(bench: Bench) -> Iterator[Row]:
 
 def every_attack(bench: Bench) -> Iterator[Row]:
     """Two steps on ResNet-18 at 64 px. Where no peer has the attack, the baseline is ours on the untuned model."""
-    model = tb.load_model("timm/resnet18.a1_in1k").to(bench.device)
+    trained, network = tb.load_model("timm/resnet18.a1_in1k"), resnet18()  # the peers look for torchvision's names
+    network.load_state_dict(trained.module.state_dict())
+    model = tb.Classifier(network, mean=trained.mean, std=trained.std).eval().to(bench.device)
     spare = [copy.deepcopy(model) for _ in range(2)]
     yield ["Attack", "Baseline", f"Our lead on {8 * bench.scale} images", "On the fewest that it takes"]
     for name in (name for name in ATTACKS if name != "noise"):

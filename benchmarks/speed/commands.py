@@ -95,7 +95,7 @@ def _fit_lead(bench: Bench) -> list[float]:
 
 
 def _predict_against_python(bench: Bench, reference: str, victim: str, side: int) -> dict[str, list[float]]:
-    """Both read the same files and load the same models."""
+    """Both read the same files, load the same models and classify the same images."""
     data: dict[str, Any] = {"source": bench.source, "limit": 200, "size": side, "batch_size": 50}
     flags = [f"--data.{key}={value}" for key, value in data.items()]
     flags += ["--model.attack=mi", f"--model.surrogate={reference}", f"--model.victims={victim}", "--wandb=disabled"]
@@ -112,6 +112,7 @@ def _predict_against_python(bench: Bench, reference: str, victim: str, side: int
             images = chunks.to_attack.images.floats(rows, bench.device)
             labels = chunks.to_attack.images.labels[rows.start : rows.stop]
             adversarial = tb.attack("mi", models[0], images, labels, precision=bench.precision)
+            logits_of(models[0], images)
             logits_of(models[1], torch.cat([images, adversarial])).argmax(1).tolist()
 
     command("--data.limit=2")

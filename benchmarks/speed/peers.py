@@ -49,20 +49,25 @@ TORCHATTACK = {
 FOOLBOX = {"bim": "LinfBasicIterativeAttack", "pgd": "LinfPGD", "mi": "LinfMomentumIterativeFastGradientMethod"}
 
 
+def _frozen(model: Classifier) -> Classifier:
+    """Some peers would compute the weights' gradients too, and some leave hooks in the model."""
+    return copy.deepcopy(model).requires_grad_(False)
+
+
 def peers(name: str, model: Classifier, steps: int, device: torch.device) -> dict[str, Attack]:
-    """Every library that has the attack. Each gets its own copy of the model, as some leave hooks in it."""
+    """Every library that has the attack."""
     found: dict[str, Attack] = {}
     schedule = {"eps": EPSILON} | ({} if name == "fgsm" else {"steps": steps, "alpha": EPSILON / steps})
     if name in TORCHATTACKS:
         kind, own = TORCHATTACKS[name]
-        found["torchattacks"] = getattr(torchattacks, kind)(copy.deepcopy(model), **schedule, **own)
+        found["torchattacks"] = getattr(torchattacks, kind)(_frozen(model), **schedule, **own)
     if name == "cw":
-        found["torchattacks"] = torchattacks.CW(copy.deepcopy(model), steps=steps)
+        found["torchattacks"] = torchattacks.CW(_frozen(model), steps=steps)
     if name in TORCHATTACK:
-        (kind, own), network = TORCHATTACK[name], copy.deepcopy(model)
+        (kind, own), network = TORCHATTACK[name], _frozen(model)
         found["torchattack"] = getattr(torchattack, kind)(network.module, network.prepare, device, **schedule, **own)
     if name in FOOLBOX:
-        wrapped = foolbox.PyTorchModel(copy.deepcopy(model), bounds=(0, 1), device=device)
+        wrapped = foolbox.PyTorchModel(_frozen(model), bounds=(0, 1), device=device)
         attack = getattr(foolbox.attacks, FOOLBOX[name])(steps=steps, rel_stepsize=1 / steps)
         found["foolbox"] = lambda images, labels: attack.run(wrapped, images, labels, epsilon=EPSILON)
     return found

@@ -3,7 +3,9 @@ extends: common/hundred.yaml
 model: {targeted: false, epsilon: 8/255} # at 16/255 the best attacks all come close to 100%
 grid:
   passes: [20, 100]
-  attack: [prism, bsr, sia, mef, mi, dtmi, s4st, cfm, admix, pgn, vmi, si, sgm, bpa, fia, rpa]
+  attack: [prism, bsr, sia, mef, mi, dtmi, s4st, cfm, admix, pgn, vmi, si, sgm, bpa, fia, rpa,
+           # With their authors' twenty copies, these have only one step or five.
+           {attack: bsr, options: {copies: 2}}, {attack: sia, options: {copies: 2}}, {attack: mef, options: {samples: 2}}]
 report:
   claims:
     - {text: "Untargeted, prism leads MI", method: prism, baseline: mi}
@@ -11,5 +13,4 @@ report:
     - {text: "Untargeted, prism leads SIA", method: prism, baseline: sia}
     - {text: "Untargeted, prism leads MEF", method: prism, baseline: mef}
 scales:
-  small:
-    grid: {passes: 20, attack: [prism, bsr, sia, mef, mi]}
+  small: {grid: {passes: 20}}

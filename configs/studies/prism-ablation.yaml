@@ -12,7 +12,7 @@ grid:
     - {label: no stride blur, attack: prism, options: {blur: false}}
     - {label: plain logit, attack: prism, options: {rivals: 0}}
     - {label: no luminance, attack: prism, options: {luminance: 0}}
-    - {label: even steps, attack: prism, options: {anneal: false}}
+    - {label: even steps, attack: prism, options: {first: 1.125, last: 1.125}}
 report:
   claims:
     - {text: "prism gains from its zoom", method: prism, baseline: no zoom}

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
+from ..files import own_code
 from ..hardware import true_float32
 from ..models.classifier import classifiers
 from ..models.reuse import borrowed
@@ -81,7 +82,8 @@ def attack(
         raise InputError("The list of surrogates is empty.")
     with own_autograd(images.device), ExitStack() as held:
         images = images.detach().to(torch.float32, copy=True)
-        tuned = [held.enter_context(borrowed(member, images, chosen)) for member in members + others]
+        keep = not own_code(plan.attack.walk())  # a user's part might leave the copy changed
+        tuned = [held.enter_context(borrowed(member, images, chosen, keep=keep)) for member in members + others]
         classes = shared_class_count({model.name + f" (model {i + 1})": model.classes for i, model in enumerate(tuned)})
         plan.check_models(tuned, images)
         labels = _as_classes(labels, "labels", images, classes)

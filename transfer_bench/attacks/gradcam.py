@@ -30,6 +30,7 @@ def grad_cam(model: Surrogate, trace: Trace, layer: str, classes: Tensor) -> Ten
 def clean_cam(job: Job, model: Surrogate, layer: Layer | None = None) -> Tensor:
     """The map of each clean image's true class."""
     name = cam_layer(model, layer)
+    model.layer(name)  # unfolded for the rest of the attack, even if the map is already known
 
     def of(piece: Piece) -> Tensor:
         trace = model.trace(job.images[piece.rows].detach().requires_grad_(), [name])

@@ -133,16 +133,19 @@ def _copies(views: Sequence[View], images: Tensor, job: Job) -> Iterable[Tensor]
 
 
 class Annealed(Iterative):
-    """Long strides that shrink in a line, from twice the step size to a quarter of it.
+    """Long strides that shrink in a line, from `first` times the step size to `last` times it.
 
     So a run scored early is not the same as a shorter run.
     """
+
+    first: Amount = 2.0
+    last: Amount = 0.25
 
     def default_step_size(self, threat: Threat, steps: int) -> float:
         return threat.budget * min(1, 0.625 * (30 / steps) ** 0.2)
 
     def step_sizes(self, job: Job) -> Iterable[float]:
-        return [job.step_size * (2 - 1.75 * step / max(1, job.steps - 1)) for step in range(job.steps)]
+        return (job.step_size * torch.linspace(self.first, self.last, job.steps, dtype=torch.float64)).tolist()
 
 
 class OneStep(Iterative):

@@ -111,7 +111,8 @@ class Objective(Part):
         return []
 
     def check(self, model: Surrogate, images: Tensor) -> None:
-        self.layers(model)
+        for name in self.layers(model):
+            model.layer(name)  # unfolded before any part records what it gives
 
     def bind(self, job: Job) -> Callable[[Seen], Tensor]:
         raise NotImplementedError

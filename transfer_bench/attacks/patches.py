@@ -29,7 +29,7 @@ class FeatureDrop(Patch):
         return model.classifier.layer_name(default if self.layer is None else self.layer)
 
     def check(self, model: Surrogate, images: Tensor) -> None:
-        self._layer(model)
+        model.layer(self._layer(model))
 
     def bind(self, job: Job, model: Surrogate) -> Callable[[Piece], AbstractContextManager[Any]]:
         layer, owner = self._layer(model), object()

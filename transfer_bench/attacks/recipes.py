@@ -37,14 +37,17 @@ def prism(
     blur: bool = True,
     rivals: float = 0.5,
     luminance: float = 1.5,
-    anneal: bool = True,
+    first: float = 2.0,
+    last: float = 0.25,
 ) -> Attack:
     """Our own: the most transfer for one pass a step. docs/prism.md gives each ingredient's source and gain."""
-    return (Annealed if anneal else Iterative)(
+    return Annealed(
         views=[BlockZoom(ratio=ratio, side=side, surround=surround), ColourJitter(amount=colour)],
         patches=[SkipGradientIfAny(gamma=gamma), *[BlurredStrides()] * blur],
         objectives=[LogitLead(weight=rivals)],
         rules=[Luminance(weight=luminance), Momentum()],
+        first=first,
+        last=last,
     )
 
 

@@ -17,7 +17,7 @@ class BlockZoom(View):
 
     A block that shrinks shows more of its surroundings, mirrored at the image's edge, so that every pixel of the pass
     carries gradient. Without `surround` it is padded with black, as in S4ST. Images whose shorter side is over `side`
-    come out at that size, if the surrogates take it.
+    come out at that size, if the surrogates take it and would not enlarge it again.
     """
 
     ratio: Annotated[float, Field(ge=1, le=8)] = 1.9
@@ -26,7 +26,8 @@ class BlockZoom(View):
 
     def __call__(self, images: Tensor, job: Job) -> Iterator[Tensor]:
         count, shape = len(images), images.shape[2:]
-        size = tuple(round(length * min(1, self.side / min(shape))) for length in shape)
+        side = max(self.side, *(min(model.classifier.input_size or [0]) for model in job.surrogates))
+        size = tuple(round(length * min(1, side / min(shape))) for length in shape)
         if size != shape and not all(model.takes(size, images) for model in job.surrogates):
             size = shape
         down, across = job.random.choice([(2, 3), (3, 2)])

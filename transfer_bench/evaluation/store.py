@@ -38,8 +38,7 @@ class Store:
     def surrogate(self, model: Classifier, example: Tensor, precision: Precision) -> Surrogate:
         key = model, example.shape, example.device, precision
         kept = self._surrogates.pop(key, None)
-        # One that an attack has unfolded would round differently from a fresh one.
-        self._surrogates[key] = kept if kept and not kept.unfolded else Surrogate(model, example, precision)
+        self._surrogates[key] = kept.refreshed() if kept else Surrogate(model, example, precision)
         if len(self._surrogates) > TUNED_COPIES:
             del self._surrogates[next(iter(self._surrogates))]
         return self._surrogates[key]

@@ -33,7 +33,7 @@ def _layout(model: Classifier, images: Tensor) -> torch.memory_format:
     """On a CPU, channels-last is faster, but a forward pass with `.view` cannot take it."""
     if images.is_cpu and model not in _layouts:
         expected = checked_logits(model, images[:1].contiguous())
-        same = agrees(model, images[:1].clone(memory_format=torch.channels_last), expected)
+        same = agrees(lambda pair: model(pair.clone(memory_format=torch.channels_last)), images[:1], expected)
         _layouts[model] = torch.channels_last if same else torch.contiguous_format
     return _layouts[model] if images.is_cpu else torch.contiguous_format
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -55,7 +55,7 @@ class Surrogate:
             message = "returns probabilities, so their logarithms are attacked. Remove its softmax for exact logits."
             warnings.warn(f"{self.name} {message}", stacklevel=2)
         self._tuned = tune(plain, example, logits, precision) if precision else Tuned(model)
-        self.classifier, self._folds = self._tuned.classifier, len(self._tuned.folded)
+        self.classifier = self._tuned.classifier
         self.precision = "bf16" if self._tuned.dtype == torch.bfloat16 else "32"
 
     def _measure(self, plain: Classifier, example: Tensor) -> Tensor:
@@ -87,10 +87,10 @@ class Surrogate:
         """The deepest stage whose map is at least 4x4: Grad-CAM's default layer."""
         return logits
 
-    @property
-    def unfolded(self) -> bool:
-        """Whether an attack has had a folded layer restored."""
-        return len(self._tuned.folded) < self._folds
+    def refreshed(self) -> Self:
+        """As it was when new, so that it rounds as a new one would: an attack may have had layers unfolded."""
+        self._tuned.refold()
+        return self
 
     def __call__(self, images: Tensor) -> Tensor:
         self.passes += len(images)

@@ -37,6 +37,8 @@ class Tuned:
     packed: bool = False
     folded: dict[str, dict[str, nn.Module]] = field(default_factory=dict)
     """For each folded convolution, the original pair of layers by name."""
+    set_aside: dict[str, nn.Module] = field(default_factory=dict)
+    """The folded layers that originals have replaced for now."""
 
     def __call__(self, images: Tensor) -> Tensor:
         prepared = self.classifier.prepare(images).to(self.dtype).contiguous(memory_format=self.layout)
@@ -44,11 +46,16 @@ class Tuned:
 
     def unfold(self, name: str) -> None:
         """Give a folded convolution its own output back, for an attack that reads or changes it."""
-        device = self.classifier.mean.device
-        for key, layer in self.folded.pop(name, {}).items():
-            self.classifier.module.set_submodule(key, layer.to(device, self.dtype))
+        network = self.classifier.module
+        for key, layer in self.folded.get(name, {}).items() if name not in self.set_aside else ():
+            self.set_aside[key] = network.get_submodule(key)
+            network.set_submodule(key, layer.to(self.classifier.mean.device, self.dtype))
             if self.packed:
                 convolution.speed_up(layer)
+
+    def refold(self) -> None:
+        while self.set_aside:
+            self.classifier.module.set_submodule(*self.set_aside.popitem())
 
 
 def frozen_copy(model: Classifier, device: torch.device) -> Classifier:
@@ -94,9 +101,10 @@ def tune(plain: Classifier, example: Tensor, expected: Tensor, precision: Precis
 def agrees(
     model: Callable[[Tensor], Tensor], example: Tensor, expected: Tensor, dtype: torch.dtype = torch.float32
 ) -> bool:
+    """`example` is one image. It goes in twice, as a `.view` may work on one image and fail on more."""
     try:
         with torch.no_grad():
-            error = (model(example) - expected).abs().max()
+            error = (model(torch.cat([example, example])) - expected).abs().max()
     except Exception:
         return False
     return bool(error <= TOLERANCE[dtype] * expected.abs().max())

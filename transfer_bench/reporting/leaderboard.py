@@ -11,7 +11,7 @@ from .comparison import compare
 from .layout import Measure
 from .tables import as_cells
 
-HEADER = ["Rank", "Attack", "Success (%)", "Passes", "Seconds", "Behind the first by", "Holm's p"]
+HEADER = ["Rank", "Attack", "Success (%)", "Steps", "Passes", "Seconds", "Behind the first by", "Holm's p"]
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def leaderboards(records: pd.DataFrame, runs: Sequence[RunFolder], measure: Meas
     for (setting, source), own in contest(records).groupby(["setting", "source"], sort=False):
         manifests = {str(run.path): run.manifest() for run in runs if str(run.path) in set(own["run"])}
         seconds = {path: run["seconds"][-1] / run["settings"]["data"]["images"] for path, run in manifests.items()}
-        costs = own.assign(seconds=own["run"].map(seconds)).groupby("method")[["passes", "seconds"]].mean()
+        costs = own.assign(seconds=own["run"].map(seconds)).groupby("method")[["step", "passes", "seconds"]].mean()
         cells = as_cells(rates.success(own, measure, ["method"]).sort_values("rate", ascending=False, kind="stable"))
         comparison, first = compare(str(setting), own, measure), next(iter(cells))
         gaps = {
