@@ -22,6 +22,14 @@ from .plain import grad
 x86 = pytest.mark.skipif(not convolution.available(torch.device("cpu")), reason="needs oneDNN on x86")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def packed_however_small():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(convolution, "MIN_PRODUCTS", 0)
+        patch.setattr(convolution, "MIN_LINEAR_WEIGHTS", 0)
+        yield
+
+
 def assert_same_function(net, images, example=None):
     model = tb.Classifier(net)
     tuned = Surrogate(model, images if example is None else example, "32")
@@ -145,6 +153,17 @@ def test_winograd_and_stem_match_float64(size):
     check_convolution(nn.Conv2d(64, 96, 3, padding=1), size)
     check_convolution(nn.Conv2d(3, 8, 7, 2, 3), size)
     check_convolution(nn.Conv2d(8, 8, 1, 2), size)
+
+
+@x86
+@pytest.mark.parametrize("shape", [(1, 1, 20), (3, 7, 20), (2, 4, 5, 20)])
+def test_frozen_linear_layers_match_float64(shape):
+    layer, x, weights = nn.Linear(20, 33).requires_grad_(False), torch.randn(shape), torch.randn(*shape[:-1], 33)
+    convolution.speed_up(layer)
+    assert isinstance(layer, convolution.FrozenLinear)
+    torch.testing.assert_close(layer(x), (x.double() @ layer.weight.double().T + layer.bias).float())
+    expected = (weights.double() @ layer.weight.double()).float()
+    torch.testing.assert_close(grad(lambda p: layer(p).mul_(weights), x), expected)
 
 
 def check_convolution(conv, size):

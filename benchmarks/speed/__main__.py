@@ -24,6 +24,7 @@ SECTIONS = {
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; by default all")
 parser.add_argument("--source", required=True, help="ImageNet-class images with labels, such as NIPS 2017's")
+parser.add_argument("--only", nargs="+", help="of the attacks and surrogates, just these")
 parser.add_argument("--rounds", type=int, default=3)
 parser.add_argument("--scale", type=int, default=1, help="multiplies the image counts; try 16 on a GPU")
 parser.add_argument("--precision", default="auto", choices=["auto", "32", "bf16"])

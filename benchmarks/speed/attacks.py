@@ -37,6 +37,9 @@ SURROGATES = [
     ("SimpleViT, quarter width", SMALL.format("simplevit"), 32, 256),
     ("VGG19, eighth width, untrained", None, 28, 512),
 ]
+# The peers' DI keeps the images' size, where the paper's enlarges them. These do the peers' work.
+SHRINK = {"SameSizeDiverse": {"probability": 0.7, "smallest": 0.9, "growth": 1}}
+SAME_SIZE = {"di": {"views": SHRINK, "rules": "Momentum"}, "dtmi": {"views": SHRINK, "rules": ["Smooth", "Momentum"]}}
 
 
 def best_batch(bench: Bench, attack: Attack, images: Tensor, labels: Tensor) -> tuple[int, float]:
@@ -83,7 +86,7 @@ def headline(bench: Bench) -> Iterator[Row]:
 def surrogates(bench: Bench) -> Iterator[Row]:
     """Two steps of MI against the fastest peer at its best batch size. The first call on a model also tunes it."""
     yield ["Surrogate", "Side", "Images", "Fastest peer", "Our lead", "Our lead on one image", "Tuning (s)"]
-    for title, reference, side, count in SURROGATES:
+    for title, reference, side, count in (row for row in SURROGATES if bench.wants(row[0])):
         digits = architectures.Blueprint("vgg19", 0.125, 10, 1, (side, side))
         model = tb.load_model(reference) if reference else tb.Classifier(architectures.build(digits)).eval()
         images, labels = bench.images(count * bench.scale, side, 3 if reference else 1)
@@ -106,7 +109,7 @@ def every_attack(bench: Bench) -> Iterator[Row]:
     model = tb.Classifier(network, mean=trained.mean, std=trained.std).eval().to(bench.device)
     spare = [copy.deepcopy(model) for _ in range(2)]
     yield ["Attack", "Baseline", f"Our lead on {8 * bench.scale} images", "On the fewest that it takes"]
-    for name in (name for name in ATTACKS if name != "noise"):
+    for name in (name for name in ATTACKS if name != "noise" and bench.wants(name)):
         (images, labels), leads = bench.images(8 * bench.scale, 32 if name == "jsma" else 64), []
         helpers, steps = spare if name.endswith("fusion") else [], 1 if build_attack(name, {})[2].one_step else 2
         options, targeted = {"rounds": 1} if name == "cw" else {}, name == "potrip"
@@ -116,7 +119,9 @@ def every_attack(bench: Bench) -> Iterator[Row]:
         for count in (plan.min_images, len(images)):
             x, y = images[:count], labels[:count]
             settings = {"steps": steps, "helpers": helpers, "targets": (y + 1) % 1000 if targeted else None} | options
-            ours = partial(tb.attack, name, model, x, y, precision=bench.precision, **threat, **settings)
+            ours = partial(
+                tb.attack, SAME_SIZE.get(name, name), model, x, y, precision=bench.precision, **threat, **settings
+            )
             ours()
             peer, theirs = fastest(bench, attacks, attacks, x, y)
             seconds = bench.race({"ours": ours, "theirs": theirs})

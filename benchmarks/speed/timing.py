@@ -25,6 +25,10 @@ class Bench:
     scale: int
     precision: str
     device: torch.device
+    only: list[str] | None
+
+    def wants(self, row: str) -> bool:
+        return not self.only or row in self.only
 
     def images(self, count: int, side: int, channels: int = 3) -> tuple[Tensor, Tensor]:
         """Photographs with their labels, repeated if the source has too few."""

@@ -15,11 +15,8 @@ report:
     - {text: "At 300 passes prism leads FTM by 10 points", method: prism, baseline: ftm, points: 10, passes: 300}
 scales:
   small:
-    grid: {passes: 30, attack: [prism, s4st, cfm]}
+    grid: [{passes: 30, attack: [prism, s4st, cfm]}, {passes: 100, attack: prism}]
     report:
       claims:
         - {text: "prism leads S4ST", method: prism, baseline: s4st}
         - {text: "prism leads CFM", method: prism, baseline: cfm}
-  prism: # one cell of the full study
-    grid: {passes: 100, attack: prism}
-    report: {claims: []}

@@ -1,4 +1,4 @@
-"""Faster float32 convolutions on an x86 CPU, for weights that never change.
+"""Faster float32 convolutions and linear layers on an x86 CPU, for weights that never change.
 
 oneDNN's kernels already run near the processor's peak. What is left to save is the reordering of the weights on
 every call, and multiplications.
@@ -21,6 +21,8 @@ TILE, PATCH = 4, 6
 POINTS = (0, 0.625, -0.625, 1.5, -1.5)
 # Below these, Winograd's transforms and larger weights cost more than it saves.
 MIN_CHANNELS, MIN_TILES = 64, 8
+# Below these, calling a kernel from Python costs more than packed weights save.
+MIN_PRODUCTS, MIN_LINEAR_WEIGHTS = 5_000_000, 100_000
 
 
 class Packed:
@@ -118,7 +120,7 @@ def _turned(weight: Tensor) -> Tensor:
 
 class _Frozen(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, conv: "FrozenConv2d") -> Tensor:
+    def forward(ctx: Any, x: Tensor, conv: "FrozenConv2d | FrozenLinear") -> Tensor:
         ctx.conv, ctx.shape = conv, x.shape
         return conv.forward_kernel(x)
 
@@ -140,7 +142,8 @@ class FrozenConv2d(nn.Conv2d):
         return all(pad < size for pad, size in zip(conv.padding, conv.kernel_size, strict=True))
 
     def forward(self, x: Tensor) -> Tensor:
-        return _Frozen.apply(x, self) if x.ndim == 4 else super().forward(x)
+        products = x.numel() * self.out_channels * self.kernel_size[0] * self.kernel_size[1]
+        return _Frozen.apply(x, self) if x.ndim == 4 and products >= MIN_PRODUCTS else super().forward(x)
 
     @cached_property
     def forward_kernel(self) -> Packed | Winograd:
@@ -175,13 +178,44 @@ class FrozenConv2d(nn.Conv2d):
         return conv2d_input(shape, self.weight, gradient, self.stride, self.padding)
 
 
+def _on_tokens(weight: Tensor, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
+    """A matrix product, as a packed 1x1 convolution along one row of tokens."""
+    packed = Packed(lambda: weight[:, :, None, None], bias)
+
+    def product(x: Tensor) -> Tensor:
+        row = packed(x.reshape(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2))
+        return row.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1).detach()  # never a view
+
+    return product
+
+
+class FrozenLinear(nn.Linear):
+    """The same for a transformer's linear layers."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _Frozen.apply(x, self) if x.ndim > 2 else super().forward(x)
+
+    @cached_property
+    def forward_kernel(self) -> Callable[[Tensor], Tensor]:
+        return _on_tokens(self.weight.detach(), self.bias)
+
+    @cached_property
+    def backward_kernel(self) -> Callable[[Tensor], Tensor]:
+        return _on_tokens(self.weight.detach().T)
+
+    def input_gradient(self, gradient: Tensor, shape: torch.Size) -> Tensor:
+        return self.backward_kernel(gradient)
+
+
 def available(device: torch.device) -> bool:
     x86 = platform.machine().lower() in ("x86_64", "amd64")
     return device.type == "cpu" and x86 and torch.backends.mkldnn.is_available()
 
 
 def speed_up(network: nn.Module) -> None:
-    """Give each suitable convolution of a frozen network its faster form, in place."""
-    for conv in network.modules():
-        if isinstance(conv, nn.Conv2d) and is_plain(conv, nn.Conv2d) and FrozenConv2d.suits(conv):
-            conv.__class__ = FrozenConv2d
+    """Give each suitable layer of a frozen network its faster form, in place."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d) and is_plain(layer, nn.Conv2d) and FrozenConv2d.suits(layer):
+            layer.__class__ = FrozenConv2d
+        elif isinstance(layer, nn.Linear) and is_plain(layer, nn.Linear) and layer.weight.numel() >= MIN_LINEAR_WEIGHTS:
+            layer.__class__ = FrozenLinear

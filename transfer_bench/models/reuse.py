@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from random import Random
@@ -29,8 +30,10 @@ class _State(pickle.Pickler):
 
     def reducer_override(self, item: Any) -> Any:
         if isinstance(item, Tensor):
-            in_memory = item.detach().permute(item.dim_order()).reshape(-1).cpu().view(torch.uint8)
-            return tuple, ((item.shape, item.stride(), str(item.dtype), xxh3_128_digest(in_memory.numpy().data)),)
+            values = (item if item.dtype != torch.bfloat16 else item.float()).contiguous().numpy(force=True)
+            return str, (values.shape, values.dtype.char, xxh3_128_digest(values.data))
+        if isinstance(item, nn.Module):  # without its dozen empty tables of hooks, which would take most of the time
+            return int, (id(type(item)),), {k: v for k, v in vars(item).items() if type(v) is not OrderedDict or v}
         if isinstance(item, FunctionType | type) and item.__module__ != "builtins":
             return int, (id(item),)  # a name may be defined again; the kept copy stops an id being reused
         if isinstance(item, MethodType):
