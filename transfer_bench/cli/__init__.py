@@ -121,11 +121,19 @@ def main() -> None:
     except Exception:
         traceback.print_exc()
         _exit(1)
+    if _rank():  # it ends right after a collective, and gloo's threads can abort an interpreter that is shutting down
+        _exit(0)
+
+
+def _rank() -> int | None:
+    distributed = sys.modules.get("torch.distributed")
+    return (
+        distributed.get_rank() if distributed and distributed.is_available() and distributed.is_initialized() else None
+    )
 
 
 def _exit(status: int) -> None:
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
+    if _rank() is not None:
         # An orderly exit would wait on the other processes, which are waiting on this one.
         sys.stdout.flush()
         os._exit(status)

@@ -1,6 +1,7 @@
 """What the cells of a study would otherwise each work out again."""
 
 from collections.abc import Callable, Hashable
+from operator import attrgetter
 
 import torch
 from cachetools import LRUCache
@@ -18,15 +19,19 @@ LOGIT_BYTES, KEPT_BYTES = 1 << 27, 1 << 30
 """How much is kept of the clean logits, and of the clean maps and one-step gradients."""
 
 
+def _logit_bytes(logits: Tensor) -> int:
+    return min(logits.nbytes, LOGIT_BYTES)  # the latest always fits
+
+
 class Store:
     """Loaded models with their hashes, tuned surrogates, and clean logits. A study also keeps attacks' shared work."""
 
     def __init__(self, *, study: bool = False) -> None:
-        self.kept = LRUCache[Hashable, Kept](KEPT_BYTES, lambda kept: kept.value.nbytes) if study else None
+        self.kept = LRUCache[Hashable, Kept](KEPT_BYTES, attrgetter("value.nbytes")) if study else None
         self.sha256: dict[Classifier, str] = {}
         self._models: dict[Hashable, Classifier] = {}
         self._surrogates: dict[Hashable, Surrogate] = {}
-        self._logits = LRUCache[Hashable, Tensor](LOGIT_BYTES, lambda logits: min(logits.nbytes, LOGIT_BYTES))
+        self._logits = LRUCache[Hashable, Tensor](LOGIT_BYTES, _logit_bytes)
 
     def model(self, spec: ModelSpec, input_size: InputSize, device: torch.device) -> Classifier:
         key = spec.model_dump_json(), input_size

@@ -38,7 +38,7 @@ def leaderboards(records: pd.DataFrame, runs: Sequence[RunFolder], measure: Meas
         cells = as_cells(rates.success(own, measure, ["method"]).sort_values("rate", ascending=False, kind="stable"))
         comparison, first = compare(str(setting), own, measure), next(iter(cells))
         gaps = {
-            pair.worse: [str(pair.difference), f"{pair.adjusted_p:.2g}"]
+            pair.worse: [str(pair.difference).removeprefix("+"), f"{pair.adjusted_p:.2g}"]
             for pair in (comparison.pairs if comparison else [])
             if pair.better == first
         }

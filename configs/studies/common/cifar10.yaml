@@ -1,5 +1,10 @@
 extends: gradcam.yaml
 data: {source: cifar10}
+options: # the best of four values each in gradcam-tuning-cifar10, at its small scale
+  sensitive: {threshold: 0.25}
+  sensitive-fusion: {threshold: 0.25}
+  ata: {weight: 0.001}
+  ata-fusion: {weight: 1}
 fit:
   data: {batch_size: 128}
   model: {shift: 4, flip: true}
