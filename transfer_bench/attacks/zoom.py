@@ -37,10 +37,8 @@ class BlockZoom(View):
 
         def by_pixel(by_row: Tensor, by_column: Tensor) -> tuple[Tensor, Tensor]:
             """Each pixel's value on both axes, from the block that it lies in."""
-            whole = count, *size
-            return by_column.mT.gather(1, rows[:, :, None].expand(whole)), by_row.gather(
-                2, columns[:, None].expand(whole)
-            )
+            along_x = by_column.mT.gather(1, rows[:, :, None].expand(count, *size))
+            return along_x, by_row.gather(2, columns[:, None].expand(count, *size))
 
         grid = 2 * torch.stack(by_pixel(ys, xs), 3) - 1
         zoomed = F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)

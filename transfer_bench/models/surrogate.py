@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -44,7 +44,7 @@ class Surrogate:
     """
 
     def __init__(self, model: Classifier, example: Tensor, precision: Precision | None = "auto") -> None:
-        self.name, self.passes, self.identity = model.name, 0, object()
+        self.name, self.passes, self._token = model.name, 0, object()
         reuse_freed_memory()
         self._takes: dict[tuple[int, ...], bool] = {}
         plain, example = frozen_copy(model, example.device) if precision else model, example[:1]
@@ -86,6 +86,11 @@ class Surrogate:
         )
         """The deepest stage whose map is at least 4x4: Grad-CAM's default layer."""
         return logits
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for as long as the surrogate computes, and rounds, in the same way."""
+        return self._token, frozenset(self._tuned.set_aside)
 
     def refreshed(self) -> Self:
         """As it was when new, so that it rounds as a new one would: an attack may have had layers unfolded."""
