@@ -61,8 +61,10 @@ def transfer(tables: list[TransferTable]) -> Iterator[str]:
 
 
 def boards(report: Report) -> Iterator[str]:
+    made = (entry for run in report.runs for entry in run.manifest()["provenance"]) if report.boards else ()
+    machines = " and ".join(sorted({f"{entry['device']} with {entry['threads']} thread(s)" for entry in made}))
     for board in report.boards:
-        yield f"From {board.source}; {board.setting}. Passes and seconds are for one image:\n"
+        yield f"From {board.source}; {board.setting}. Passes and seconds are for one image, on {machines}:\n"
         yield markdown(leaderboard.HEADER, board.rows)
 
 
