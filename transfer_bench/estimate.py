@@ -47,7 +47,7 @@ class Estimator:
         plan, (surrogates, helpers, victims), scanned = module.plan, module.roles, data.to_attack
         gradients = sum(self._per_image(spec, scanned.shape, gradient=True) for spec in surrogates + helpers)
         scoring = sum(self._per_image(spec, scanned.shape, gradient=False) for spec in victims)
-        passes = plan.steps * plan.attack.cost() + sum(part.setup_cost() for part in plan.attack.walk())
+        passes = plan.steps * plan.attack.cost() + plan.attack.total_setup_cost()
         return len(scanned.images) * (passes * gradients + len(plan.scored_steps) * scoring)
 
 

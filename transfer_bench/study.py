@@ -140,7 +140,7 @@ def _spend(cell: Cell, passes: int) -> bool:
     if settings.get("steps") is not None or cell.names("helpers"):
         raise InputError("passes decides the steps, and counts no helper's work: leave out `steps` and `helpers`.")
     attack = build_attack(settings.get("attack") or "", settings.get("options") or {})[2]
-    each = passes // max(1, len(cell.names("surrogate"))) - sum(part.setup_cost() for part in attack.walk())
+    each = passes // max(1, len(cell.names("surrogate"))) - attack.total_setup_cost()
     if not attack.one_step and each >= attack.cost():
         settings["steps"] = each // max(1, attack.cost())
     return each >= attack.cost()

@@ -39,11 +39,7 @@ class SkipGradient(Patch):
                 found.append((name, False, 0.5))
             elif {"attn", "mlp"} <= children.keys():
                 found += [(f"{name}.attn", False, 0.5), (f"{name}.mlp", False, 0.5)]
-            elif {
-                "self_attention",
-                "dropout",
-                "mlp",
-            } <= children.keys():  # torchvision's, whose attention gives a tuple
+            elif {"self_attention", "dropout", "mlp"} <= children.keys():  # torchvision's attention gives a tuple
                 found += [(f"{name}.dropout", False, 0.5), (f"{name}.mlp", False, 0.5)]
         return found
 

@@ -139,6 +139,9 @@ class Attack(Part):
     def run(self, job: Job) -> Iterator[Tensor]:
         raise NotImplementedError
 
+    def total_setup_cost(self) -> int:
+        return sum(part.setup_cost() for part in self.walk())
+
     def default_steps(self, threat: Threat) -> int:
         return 1 if self.one_step else 300 if threat.targeted else 10
 
