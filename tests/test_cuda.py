@@ -1,14 +1,23 @@
 """What only a GPU can show. These skip without one."""
 
+import copy
+import random
+
 import pytest
 import torch
+from torchvision import models
 
 import transfer_bench as tb
 from transfer_bench.catalog import ATTACKS
+from transfer_bench.hardware import true_float32
+from transfer_bench.models import replay
+from transfer_bench.models.cudnn import CudnnConv2d
 
 from .conftest import cli, predict
+from .nets import with_statistics
 from .plain import agreement
 from .test_api import run
+from .test_tuning import Tricky, assert_same_function, usual
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -39,3 +48,49 @@ def test_fit_learns(digits):
     )
     cli(f"fit --config mnist --data.source mnist-sample {flags} --wandb disabled --out net.ckpt")
     assert (tb.load_model("net.ckpt")(digits[0]).argmax(1) == digits[1]).sum() >= 14
+
+
+@pytest.fixture
+def recordings(monkeypatch):
+    made, record = [], torch.cuda.make_graphed_callables
+    monkeypatch.setattr(torch.cuda, "make_graphed_callables", lambda *a, **k: made.append(1) or record(*a, **k))
+    return made
+
+
+@pytest.mark.parametrize("side", [32, 37])
+def test_fused_kernels_give_the_networks_own_gradient(side, resnet):
+    with true_float32():
+        tuned = assert_same_function(resnet.module.cuda(), torch.rand(3, 3, side, side, device="cuda"))
+    assert isinstance(tuned.layer("layer1.0.conv2", unfold=False), CudnnConv2d)
+
+
+def test_a_recording_serves_only_the_hooks_that_it_was_made_with(resnet, photos, recordings, monkeypatch):
+    images, model = photos[0].cuda(), tb.Classifier(with_statistics(models.resnet18(num_classes=10)))
+    attacks = [("mi", {}), ("sgm", {"gamma": 0.2}), ("sgm", {"gamma": 0.6}), ("bpa", {}), ("mi", {"loss": "logit"})]
+
+    def made(model):
+        return [tb.attack(name, model, images, photos[1], steps=2, precision=32, **own) for name, own in attacks]
+
+    eager = made(copy.deepcopy(model))
+    assert not recordings
+    monkeypatch.setattr(replay, "PATIENCE", 0)
+    assert min(agreement(a.cpu(), b.cpu()) for a, b in zip(made(model), eager, strict=True)) > 0.98
+    assert len(recordings) == 4
+
+
+@pytest.mark.parametrize(
+    "body",
+    [lambda n, x: usual(n, x) if x.mean() > 0.1 else n.conv(x), lambda n, x: usual(n, x) * (random.random() < 2)],
+)
+def test_a_network_that_decides_in_python_is_not_recorded(body, photos, recordings):
+    tb.attack("mi", Tricky(body).eval(), photos[0].cuda(), photos[1], steps=8)
+    assert not recordings
+    tb.attack("mi", Tricky(usual).eval(), photos[0].cuda(), photos[1], steps=8)
+    assert recordings
+
+
+def test_a_change_to_weights_on_the_gpu_is_seen(resnet, photos):
+    model, images = resnet.cuda(), photos[0].cuda()
+    before = tb.attack("fgsm", model, images, photos[1], loss="logit")
+    model.module.fc.weight.data.neg_()
+    assert agreement(tb.attack("fgsm", model, images, photos[1], loss="logit").cpu(), before.cpu()) < 0.05

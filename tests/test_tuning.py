@@ -11,7 +11,7 @@ from torchvision import models
 
 import transfer_bench as tb
 from transfer_bench.catalog import ARCHITECTURES
-from transfer_bench.models import architectures, convolution, tuning
+from transfer_bench.models import architectures, onednn, tuning
 from transfer_bench.models.folding import foldable_pairs
 from transfer_bench.models.inference import logits_of
 from transfer_bench.models.surrogate import Surrogate
@@ -19,14 +19,14 @@ from transfer_bench.models.surrogate import Surrogate
 from .nets import with_statistics
 from .plain import grad
 
-x86 = pytest.mark.skipif(not convolution.available(torch.device("cpu")), reason="needs oneDNN on x86")
+x86 = pytest.mark.skipif(not onednn.available(torch.device("cpu")), reason="needs oneDNN on x86")
 
 
 @pytest.fixture(autouse=True, scope="module")
 def packed_however_small():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(convolution, "MIN_PRODUCTS", 0)
-        patch.setattr(convolution, "MIN_LINEAR_WEIGHTS", 0)
+        patch.setattr(onednn, "MIN_PRODUCTS", 0)
+        patch.setattr(onednn, "MIN_LINEAR_WEIGHTS", 0)
         yield
 
 
@@ -159,8 +159,8 @@ def test_winograd_and_stem_match_float64(size):
 @pytest.mark.parametrize("shape", [(1, 1, 20), (3, 7, 20), (2, 4, 5, 20)])
 def test_frozen_linear_layers_match_float64(shape):
     layer, x, weights = nn.Linear(20, 33).requires_grad_(False), torch.randn(shape), torch.randn(*shape[:-1], 33)
-    convolution.speed_up(layer)
-    assert isinstance(layer, convolution.FrozenLinear)
+    tuning.speed_up(layer, tuning.kernels_for(torch.device("cpu"), torch.float32))
+    assert isinstance(layer, onednn.OnednnLinear)
     torch.testing.assert_close(layer(x), (x.double() @ layer.weight.double().T + layer.bias).float())
     expected = (weights.double() @ layer.weight.double()).float()
     torch.testing.assert_close(grad(lambda p: layer(p).mul_(weights), x), expected)
@@ -168,8 +168,8 @@ def test_frozen_linear_layers_match_float64(shape):
 
 def check_convolution(conv, size):
     conv.requires_grad_(False)
-    convolution.speed_up(conv)
-    assert isinstance(conv, convolution.FrozenConv2d)
+    tuning.speed_up(conv, tuning.kernels_for(torch.device("cpu"), torch.float32))
+    assert isinstance(conv, onednn.OnednnConv2d)
 
     def exact(x):
         return F.conv2d(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +23,8 @@ def _with_gradient_of(value: Tensor, stand_in: Tensor) -> Tensor:
 
 class SkipGradient(Patch):
     """SGM: scale the gradient through each residual branch by `gamma`, except in a ResNet stage's first block."""
+
+    steady: ClassVar[bool] = True
 
     gamma: Share | None = None
 
@@ -78,6 +80,8 @@ class BlurredStrides(Patch):
     mean over the grid's offsets, at no cost in passes.
     """
 
+    steady: ClassVar[bool] = True
+
     def bind(self, job: Job, model: Surrogate) -> Callable[[Piece], AbstractContextManager[Any]]:
         def strided(layer: nn.Module) -> bool:
             reads_image = isinstance(layer, nn.Conv2d) and layer.in_channels <= max(3, job.images.shape[1])
@@ -109,6 +113,8 @@ class SmoothBackward(Patch):
 
     `start` defaults to the second block of stage 3, or to what follows stage 3 if that has no blocks.
     """
+
+    steady: ClassVar[bool] = True
 
     start: str | None = None
 

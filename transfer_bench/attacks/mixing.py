@@ -50,7 +50,8 @@ class FeatureMix(Patch):
             for piece in pieces:
                 model(job.images[piece.rows])
         # A layer that runs twice, or on windows of an image, has no one output for each image.
-        whole = {name: torch.cat(outputs.pop(name)) for name in list(outputs) if len(outputs[name]) == len(pieces)}
+        once = [name for name in _candidates(model) if len(outputs[name]) == len(pieces)]
+        whole = {name: torch.cat(outputs.pop(name)) for name in once}
         return {name: values for name, values in whole.items() if len(values) == len(job.images)}
 
     def before_mixing(self, job: Job) -> Callable[[str, Piece, bool, Tensor], Tensor]:
