@@ -1,8 +1,8 @@
 """Does bfloat16 cost success? The same attack with each precision of surrogate, paired on the same images.
 
-    python benchmarks/precision.py --source data/cifar10 checkpoints/cifar10-small/{senet,simplevit,vgg19}.ckpt
+    python benchmarks/precision.py --source data/cifar10 --surrogates senet.ckpt simplevit.ckpt --victims vgg19.ckpt
 
-The last model is the victim of the others. With no native bfloat16, products are computed as such hardware does:
+A surrogate is also a victim of the others. With no native bfloat16, products are computed as such hardware does:
 from bfloat16 values, summed in float32 and rounded once.
 """
 
@@ -36,30 +36,35 @@ class EmulatedProducts(TorchDispatchMode):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="+")
+    parser.add_argument("--surrogates", nargs="+", required=True)
+    parser.add_argument("--victims", nargs="+", default=[])
+    parser.add_argument("--attack", default="mi")
+    parser.add_argument("--batch_size", type=int, default=50)
     parser.add_argument("--source", required=True)
     parser.add_argument("--images", type=int, default=1000)
     parser.add_argument("--steps", type=int, default=5)
     parser.add_argument("--budgets", nargs=2, default=["2/255", "8/255"], help="untargeted, then targeted")
     options, device = parser.parse_args(), default_device()
-    *surrogates, victim = (tb.load_model(name).to(device) for name in options.models)
-    data = ImageData(options.source, batch_size=50, limit=options.images)
+    models = [tb.load_model(name).to(device) for name in options.surrogates + options.victims]
+    data = ImageData(options.source, batch_size=options.batch_size, limit=options.images)
     images, arithmetic = data.to_attack.images, nullcontext if native_bfloat16(device) else EmulatedProducts
-    table: list[list[object]] = [["Surrogate", "Goal", "Model fooled", "float32 (%)", "bfloat16 less float32"]]
-    for model, targeted in product(surrogates, (False, True)):
+    chunks = [(images.floats(rows, device), rows) for rows in map(data.rows, range(data.chunk_count))]
+    table: list[list[object]] = [["Surrogate", "Goal", "White-box (%)", "Change", "Transfer (%)", "Change"]]
+    for (index, model), targeted in product(enumerate(models[: len(options.surrogates)]), (False, True)):
         hits: dict[str, list[torch.Tensor]] = {"32": [], "bf16": []}
-        for precision, rows in product(hits, map(data.rows, range(data.chunk_count))):
-            labels = torch.tensor(images.labels[rows.start : rows.stop], device=device)
-            targets = (labels + 1) % len(model.class_names or ()) if targeted else None
+        for precision, (clean, rows) in product(hits, chunks):
+            labels, classes = torch.tensor(images.labels[rows.start : rows.stop], device=device), len(model.class_names)
+            targets = (labels + classes // 2) % classes if targeted else None
             settings = {"targets": targets, "epsilon": options.budgets[targeted], "steps": options.steps}
             with arithmetic():
-                made = tb.attack("mi", model, images.floats(rows, device), labels, precision=precision, **settings)
-            classes = torch.stack([logits_of(judge, made).argmax(1) for judge in (model, victim)])
-            hits[precision].append(100.0 * (classes == targets if targeted else classes != labels).cpu())
-        goal = f"{'targeted' if targeted else 'untargeted'}, {options.budgets[targeted]}"
-        for judge, exact, rough in zip((model, victim), *(torch.cat(own, 1) for own in hits.values()), strict=True):
-            difference = paired((rough - exact).double().numpy(), np.arange(len(exact)))
-            table.append([Path(model.name).stem, goal, Path(judge.name).stem, f"{exact.mean():.1f}", difference])
+                made = tb.attack(options.attack, model, clean, labels, precision=precision, seed=rows.start, **settings)
+            guesses = torch.stack([logits_of(judge, made).argmax(1) for judge in models])
+            hits[precision].append(100.0 * (guesses == targets if targeted else guesses != labels).cpu())
+        exact, rough = (torch.cat(own, 1).double().numpy() for own in hits.values())
+        row: list[object] = [Path(model.name).stem, f"{'' if targeted else 'un'}targeted, {options.budgets[targeted]}"]
+        for judges in (np.arange(len(models)) == index, np.arange(len(models)) != index):
+            row += [f"{exact[judges].mean():.1f}", paired((rough - exact)[judges].mean(0), np.arange(len(images)))]
+        table.append(row)
     print(markdown_table(table))
 
 

@@ -22,6 +22,13 @@ from .test_tuning import Tricky, assert_same_function, usual
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
+@pytest.fixture
+def recordings(monkeypatch):
+    made, record = [], torch.cuda.make_graphed_callables
+    monkeypatch.setattr(torch.cuda, "make_graphed_callables", lambda *a, **k: made.append(1) or record(*a, **k))
+    return made
+
+
 @pytest.mark.parametrize("precision", ["32", "auto"])
 @pytest.mark.parametrize("name", ATTACKS)
 def test_every_attack_takes_its_device_from_the_images(name, precision, resnet, photos):
@@ -42,19 +49,13 @@ def test_predict_scores_as_the_cpu_does():
     assert abs(gpu["success"].sum() - cpu["success"].sum()) <= 2
 
 
-def test_fit_learns(digits):
+def test_fit_learns(digits, recordings):
     flags = (
         "--model.arch senet --model.width 0.125 --trainer.max_epochs 3 --trainer.accelerator gpu --trainer.devices 1"
     )
     cli(f"fit --config mnist --data.source mnist-sample {flags} --wandb disabled --out net.ckpt")
     assert (tb.load_model("net.ckpt")(digits[0]).argmax(1) == digits[1]).sum() >= 14
-
-
-@pytest.fixture
-def recordings(monkeypatch):
-    made, record = [], torch.cuda.make_graphed_callables
-    monkeypatch.setattr(torch.cuda, "make_graphed_callables", lambda *a, **k: made.append(1) or record(*a, **k))
-    return made
+    assert recordings
 
 
 @pytest.mark.parametrize("side", [32, 37])

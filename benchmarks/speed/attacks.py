@@ -62,8 +62,8 @@ def fastest(
 
 
 def headline(bench: Bench) -> Iterator[Row]:
-    """MI on ResNet-50 at 224 px, two steps. Each peer runs at its best batch size and at the usual one."""
-    (images, labels), steps = bench.images(32 * bench.scale, 224), 2
+    """MI on ResNet-50 at 224 px. Each peer runs at its best batch size and at the usual one."""
+    (images, labels), steps = bench.images(32 * bench.scale, 224), bench.steps
     model, victim = (tb.load_model(name).to(bench.device) for name in (RESNET, VICTIM))
     works = {"Transfer Bench": partial(tb.attack, "mi", model, images, labels, steps=steps, precision=bench.precision)}
     works["Transfer Bench"]()
@@ -84,17 +84,19 @@ def headline(bench: Bench) -> Iterator[Row]:
 
 
 def surrogates(bench: Bench) -> Iterator[Row]:
-    """Two steps of MI against the fastest peer at its best batch size. The first call on a model also tunes it."""
+    """MI against the fastest peer at its best batch size. The first call on a model also tunes it."""
     yield ["Surrogate", "Side", "Images", "Fastest peer", "Our lead", "Our lead on one image", "Tuning (s)"]
     for title, reference, side, count in (row for row in SURROGATES if bench.wants(row[0])):
         digits = architectures.Blueprint("vgg19", 0.125, 10, 1, (side, side))
         model = tb.load_model(reference) if reference else tb.Classifier(architectures.build(digits)).eval()
         images, labels = bench.images(count * bench.scale, side, 3 if reference else 1)
         labels = logits_of(model.to(bench.device), images).argmax(1)
-        attacks, trials = (peers("mi", model, steps, bench.device) for steps in (2, 1))
+        attacks, trials = (peers("mi", model, steps, bench.device) for steps in (bench.steps, 1))
         leads, tuning = [], 0.0
         for rows in (slice(1), slice(None)):
-            ours = partial(tb.attack, "mi", model, images[rows], labels[rows], steps=2, precision=bench.precision)
+            ours = partial(
+                tb.attack, "mi", model, images[rows], labels[rows], steps=bench.steps, precision=bench.precision
+            )
             first, (peer, theirs) = bench.seconds(ours), fastest(bench, attacks, trials, images[rows], labels[rows])
             seconds = bench.race({"ours": ours, "theirs": theirs})
             leads.insert(0, spread(ratios(seconds["theirs"], seconds["ours"])))
@@ -103,7 +105,7 @@ def surrogates(bench: Bench) -> Iterator[Row]:
 
 
 def every_attack(bench: Bench) -> Iterator[Row]:
-    """Two steps on ResNet-18 at 64 px. Where no peer has the attack, the baseline is ours on the untuned model."""
+    """On ResNet-18 at 64 px. Where no peer has the attack, the baseline is ours on the untuned model."""
     trained, network = tb.load_model("timm/resnet18.a1_in1k"), resnet18()  # the peers look for torchvision's names
     network.load_state_dict(trained.module.state_dict())
     model = tb.Classifier(network, mean=trained.mean, std=trained.std).eval().to(bench.device)
@@ -111,7 +113,10 @@ def every_attack(bench: Bench) -> Iterator[Row]:
     yield ["Attack", "Baseline", f"Our lead on {8 * bench.scale} images", "On the fewest that it takes"]
     for name in (name for name in ATTACKS if name != "noise" and bench.wants(name)):
         (images, labels), leads = bench.images(8 * bench.scale, 32 if name == "jsma" else 64), []
-        helpers, steps = spare if name.endswith("fusion") else [], 1 if build_attack(name, {})[2].one_step else 2
+        helpers, steps = (
+            spare if name.endswith("fusion") else [],
+            1 if build_attack(name, {})[2].one_step else bench.steps,
+        )
         options, targeted = {"rounds": 1} if name == "cw" else {}, name == "potrip"
         threat: dict[str, Any] = {"epsilon": EPSILON, "norm": "linf", "rounding": True, "step_size": None}
         plan = Plan(name, options, targeted=targeted, steps=steps, helpers=len(helpers), **threat)
@@ -130,26 +135,26 @@ def every_attack(bench: Bench) -> Iterator[Row]:
 
 
 def overhead(bench: Bench) -> Iterator[Row]:
-    """Three steps on ResNet-50 at 299 px, against bare gradients of the same shapes."""
+    """On ResNet-50 at 299 px, against bare gradients of the same shapes."""
     model, (images, labels) = tb.load_model(RESNET).to(bench.device), bench.images(2 * bench.scale, 299)
     surrogate, forward = Surrogate(model, images, bench.precision), Surrogate.__call__
     yield ["Attack", "Time outside the surrogate's passes (%)"]
     for name in ("dtmi", "su", "swfd", "ata"):
         fixed: dict[str, Any] = {"epsilon": None, "norm": "linf", "rounding": True, "step_size": None, "helpers": 0}
-        plan = Plan(name, {}, targeted=False, steps=3, **fixed)
+        plan = Plan(name, {}, targeted=False, steps=bench.steps + 1, **fixed)
 
         def whole(plan: Plan = plan) -> None:
             plan.final(plan.job(images, labels, None, [surrogate], [], 0))
 
         with patch.object(Surrogate, "__call__", autospec=True, side_effect=forward) as calls:
             whole()
-        inputs = [call.args[1].detach().requires_grad_() for call in calls.call_args_list]
+        inputs = [(call.args[1].detach().requires_grad_(), call.args[2]) for call in calls.call_args_list]
         job = plan.job(images, labels, None, [surrogate], [], 0)
         maps = len(list(job.pieces(images))) if name in ("swfd", "ata") else 0
 
-        def bare(inputs: list[Tensor] = inputs, maps: int = maps) -> None:
-            for index, batch in enumerate(inputs):
-                logits = surrogate(batch)
+        def bare(inputs: list[tuple[Tensor, Any]] = inputs, maps: int = maps) -> None:
+            for index, (batch, replay) in enumerate(inputs):
+                logits = surrogate(batch, replay)
                 if index >= maps:  # a clean map needs next to no backward pass
                     gradient_of(logits[:, 0], batch)
 

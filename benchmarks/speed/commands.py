@@ -32,17 +32,19 @@ from .timing import Bench, Row, Work, ratios, spread
 
 TRAINING_DATA: dict[str, Any] = {"source": "mnist-sample", "size": 32, "channels": 3, "batch_size": 128}
 TRAINING_STEPS = 5
+WARM_UP = {"cpu": 1, "cuda": 30}
 
 
 class StepTimes(Callback):
-    """From the end of the first step to the end of the last, data loading included."""
+    """From the end of the warm-up to the end of the last, data loading included."""
 
     def __init__(self) -> None:
         self.ends: list[float] = []
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
-        outputs["loss"].item()  # which waits for a GPU
-        self.ends.append(time.perf_counter())
+        if trainer.global_step in (WARM_UP[module.device.type], trainer.max_steps):
+            outputs["loss"].item()  # which waits for a GPU
+            self.ends.append(time.perf_counter())
 
     @property
     def seconds(self) -> float:
@@ -76,8 +78,12 @@ class PlainImages(Dataset):
 
 
 def _fit_lead(bench: Bench) -> list[float]:
-    trainer = {"max_steps": 1 + TRAINING_STEPS * bench.scale, "accelerator": bench.device.type, "devices": 1}
-    trainer |= {"enable_progress_bar": False, "limit_val_batches": 0}
+    trainer = {
+        "max_steps": WARM_UP[bench.device.type] + TRAINING_STEPS * bench.scale,
+        "accelerator": bench.device.type,
+        "devices": 1,
+    }
+    trainer |= {"enable_progress_bar": False, "limit_val_batches": 0, "max_epochs": -1}
     model = {"arch": "resnet50", "width": 0.25, "shift": 4, "flip": True}
     own = trainer | (
         {} if bench.precision == "auto" else {"precision": {"32": 32, "bf16": "bf16-mixed"}[bench.precision]}

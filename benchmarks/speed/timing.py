@@ -23,6 +23,7 @@ class Bench:
     source: str
     rounds: int
     scale: int
+    steps: int
     precision: str
     device: torch.device
     only: list[str] | None

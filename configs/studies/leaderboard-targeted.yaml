@@ -5,6 +5,7 @@ grid:
     attack: [prism, s4st, ftm, cfm, everywhere, swfd, su, logit-margin, logit, potrip, dtmi, bsr, sia, admix, mef, pgn,
              vmi, si, ti, di, ni, mi, sgm, bpa, bim, pgd]
   - {passes: [30, 300], attack: [prism, s4st, ftm, cfm, swfd, dtmi]}
+  - {passes: [10, 20, 50], attack: prism}
   - {passes: 601, attack: swfd} # its 300 steps
 report:
   claims:

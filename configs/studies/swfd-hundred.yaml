@@ -1,6 +1,6 @@
 title: "SWFD, SU and DTMI from ResNet-50 on 100 images"
 extends: common/hundred.yaml
-model: {steps: [100, 300]}
+model: {steps: 300}
 grid:
   attack: [dtmi, su, swfd]
 report:

@@ -100,11 +100,18 @@ class BlurredStrides(Patch):
         return patched
 
 
+def _blurred(values: Tensor) -> Tensor:
+    """By [1, 2, 1] / 4 on each axis."""
+    channels = values.shape[1]
+    kernel = F.avg_pool2d(values.new_full((channels, 1, 2, 2), 0.25), 2, 1, 1)
+    return F.conv2d(values, kernel, padding=1, groups=channels)
+
+
 def _blur_gradient(layer: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    """By [1, 2, 1] / 4 on each axis, and only the share that comes through this layer."""
+    """Only the share that comes through this layer."""
     own = inputs[0].view_as(inputs[0])
     if own.requires_grad:
-        own.register_hook(lambda gradient: F.avg_pool2d(F.avg_pool2d(gradient, 2, 1, 1), 2, 1))
+        own.register_hook(_blurred)
     return own, *inputs[1:]
 
 

@@ -164,7 +164,8 @@ class Runner:
             module.prepare(data, self.first.trainer.strategy.root_device)
         # Cells that differ only in budget run in a row, while the gradient that they may share is still kept.
         families = [digest(merged(cell.config, {"model": {"epsilon": None}})) for cell in self.cells]
-        order, runs = sorted(range(len(families)), key=lambda index: families.index(families[index])), {}
+        places = {family: place for place, family in enumerate(dict.fromkeys(families))}
+        order, runs = sorted(range(len(families)), key=lambda index: places[families[index]]), {}
         for number, index in enumerate(order, 1):
             say(f"Cell {number} of {len(order)}: {self._name(self.cells[index])}", flush=True)
             command = self._command(PredictCLI, self._config(self.cells[index]))

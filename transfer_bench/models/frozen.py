@@ -1,9 +1,15 @@
 """Layers whose weights never change, so that each kind of device can give them faster kernels."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def turned(weight: Tensor) -> Tensor:
+    return weight.flip(2, 3).transpose(0, 1)
 
 
 class Frozen(torch.autograd.Function):
@@ -52,6 +58,21 @@ class FrozenConv2d(nn.Conv2d):
             return Frozen.apply(self, x, rectify, shortcut)
         output = super().forward(x) if shortcut is None else super().forward(x) + shortcut
         return output.relu_() if rectify else output
+
+    @property
+    def is_stem(self) -> bool:
+        return self.stride == (2, 2) and self.in_channels <= 4
+
+    @cached_property
+    def stem_weight(self) -> Tensor:
+        """Gives a stem's input gradient in 2x2 blocks. Three channels cannot fill a register; sixteen can."""
+        height, width = self.kernel_size
+        blocks = F.pixel_unshuffle(F.pad(self.weight, (0, width % 2, 0, height % 2, 0, 4 - self.in_channels)), 2)
+        return turned(blocks).contiguous(memory_format=torch.channels_last)
+
+    def from_blocks(self, blocks: Tensor, shape: torch.Size) -> Tensor:
+        full, (top, left) = F.pixel_shuffle(blocks, 2)[:, : self.in_channels], self.padding
+        return F.pad(full, (-left, shape[3] + left - full.shape[3], -top, shape[2] + top - full.shape[2]))
 
     def _fits(self, x: Tensor, shortcut: object) -> bool:
         """The kernels neither broadcast nor convert."""

@@ -10,10 +10,9 @@ from functools import cache, cached_property, partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.nn.grad import conv2d_input
 
-from .frozen import Frozen, FrozenConv2d
+from .frozen import Frozen, FrozenConv2d, turned
 
 TILE, PATCH = 4, 6
 # Interpolation points whose rounding error in float32 is about that of a direct convolution.
@@ -117,10 +116,6 @@ class Winograd:
         return (output if shortcut is None else output.add_(shortcut)).relu_() if rectify else output
 
 
-def _turned(weight: Tensor) -> Tensor:
-    return weight.flip(2, 3).transpose(0, 1)
-
-
 class OnednnConv2d(FrozenConv2d):
     """A convolution that prepares its weights, for each direction, on first use."""
 
@@ -139,16 +134,13 @@ class OnednnConv2d(FrozenConv2d):
     @cached_property
     def backward_kernel(self) -> Packed | Winograd:
         """At stride 1, the input gradient is a convolution with the weights turned round."""
-        turned = partial(_turned, self.weight)
+        weight = partial(turned, self.weight)
         padding = [size - 1 - pad for pad, size in zip(self.padding, self.kernel_size, strict=True)]
-        return Winograd(turned) if Winograd.suits(self) else Packed(turned, padding=padding)
+        return Winograd(weight) if Winograd.suits(self) else Packed(weight, padding=padding)
 
     @cached_property
     def stem_kernel(self) -> Packed:
-        """An image's three channels cannot fill a vector register. A 2x2 block's twelve, padded to sixteen, can."""
-        height, width = self.kernel_size
-        blocks = F.pixel_unshuffle(F.pad(self.weight, (0, width % 2, 0, height % 2, 0, 4 - self.in_channels)), 2)
-        return Packed(partial(_turned, blocks), padding=[size - 1 for size in blocks.shape[2:]])
+        return Packed(self.stem_weight.detach, padding=[size - 1 for size in self.stem_weight.shape[2:]])
 
     def input_gradient(self, gradient: Tensor, shape: torch.Size) -> Tensor:
         if self.stride == (1, 1):
@@ -157,9 +149,8 @@ class OnednnConv2d(FrozenConv2d):
             spaced = torch.empty(shape, dtype=gradient.dtype, memory_format=torch.channels_last).zero_()
             spaced[:, :, :: self.stride[0], :: self.stride[1]] = self.backward_kernel(gradient)
             return spaced
-        if self.stride == (2, 2) and self.in_channels <= 4:
-            full, (top, left) = F.pixel_shuffle(self.stem_kernel(gradient), 2)[:, : self.in_channels], self.padding
-            return F.pad(full, (-left, shape[3] + left - full.shape[3], -top, shape[2] + top - full.shape[2]))
+        if self.is_stem:
+            return self.from_blocks(self.stem_kernel(gradient), shape)
         return conv2d_input(shape, self.weight, gradient, self.stride, self.padding)
 
 

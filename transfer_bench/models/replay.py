@@ -11,7 +11,7 @@ from contextlib import ExitStack
 import numpy as np
 import torch
 from cachetools import LRUCache
-from torch import Tensor
+from torch import Tensor, nn
 
 Network = Callable[[Tensor], Tensor]
 
@@ -22,9 +22,9 @@ MOST = 4
 
 
 class Replays:
-    """Runs `network`. The caller follows each call with at most one backward pass, before the next call."""
+    """Runs `network`. Each call takes at most one backward pass, whose gradients last until the next call."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: nn.Module) -> None:
         self.network, self.seen, self.recorded = network, Counter[Hashable](), LRUCache[Hashable, Network](MOST)
 
     def __call__(self, images: Tensor, state: Hashable) -> Tensor:
@@ -36,21 +36,26 @@ class Replays:
                 return self.network(images)
             del self.seen[key]
             with torch.cuda.device(images.device):
-                self.recorded[key] = _record(self.network, images.detach().clone().requires_grad_())
+                self.recorded[key] = _record(self.network, images.detach().clone().requires_grad_(images.requires_grad))
         return self.recorded[key](images)
 
 
-def _record(network: Network, sample: Tensor) -> Network:
+def _record(network: nn.Module, sample: Tensor) -> Network:
     if not _runs_on_the_device_alone(network, sample):
         return network
     with ExitStack() as restore:
         if gc.isenabled():  # collecting an old recording would break the new one
             gc.disable()
             restore.callback(gc.enable)
-        return torch.cuda.make_graphed_callables(network.__call__, (sample,), num_warmup_iters=1)  # type: ignore[return-value]
+        restore.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
+        torch.clear_autocast_cache()
+        torch.set_autocast_cache_enabled(False)
+        wrapper = nn.Sequential(network)  # whose `forward` is replaced
+        torch.cuda.make_graphed_callables(wrapper, (sample,), num_warmup_iters=1)
+    return wrapper
 
 
-def _runs_on_the_device_alone(network: Network, sample: Tensor) -> bool:
+def _runs_on_the_device_alone(network: nn.Module, sample: Tensor) -> bool:
     """A recording would fix whatever Python decides from a tensor's values, or from a random draw."""
 
     def streams() -> bytes:
@@ -60,7 +65,7 @@ def _runs_on_the_device_alone(network: Network, sample: Tensor) -> bool:
     try:
         with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
             torch.cuda.set_sync_debug_mode("error")
-        torch.autograd.grad(network(sample).sum(), sample)
+        torch.autograd.grad(network(sample).sum(), [x for x in (sample, *network.parameters()) if x.requires_grad])
     except RuntimeError:
         return False
     finally:

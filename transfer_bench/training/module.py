@@ -20,6 +20,7 @@ from ..files import own_code
 from ..models import architectures
 from ..models.classifier import Classifier, in_eval_mode
 from ..models.loading import load_model
+from ..models.replay import Replays
 from ..models.surrogate import Surrogate
 from ..seeding import derive, generator
 from .muon import Muon
@@ -80,6 +81,7 @@ class ClassifierTraining(LightningModule):
         fixed: dict[str, Any] = {"targeted": False, "norm": "linf", "rounding": False, "step_size": None, "helpers": 0}
         self.plan = None if attack is None else Plan(attack, options or {}, epsilon=epsilon, steps=steps, **fixed)
         self.surrogate: Surrogate | None = None
+        self.replays: Replays | None = None
         self.optimizer, self.start_from = optimizer, start_from
         self.origin: dict[str, str] = {}
 
@@ -143,7 +145,17 @@ class ClassifierTraining(LightningModule):
             return 255 * plan.threat.apply(images, strength * plan.final(job))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.classifier((pixels / 255).to(self.dtype, memory_format=torch.channels_last))
+        images = (pixels / 255).to(self.dtype, memory_format=torch.channels_last)
+        return self.replays(images, None) if self.replays and self.training else self.classifier(images)
+
+    def on_train_start(self) -> None:
+        """A recorded pass overwrites its last gradients, so it suits neither their accumulation nor their exchange."""
+        alone = self.trainer.world_size == self.trainer.accumulate_grad_batches == 1
+        if self.device.type == "cuda" and alone and self.arch in ARCHITECTURES:
+            self.replays = Replays(self.classifier)
+
+    def on_train_end(self) -> None:
+        self.replays = None
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         pixels, labels = batch

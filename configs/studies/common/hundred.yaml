@@ -1,5 +1,5 @@
 # The second hundred NIPS images, on which nothing was tuned, and five victims that timm serves.
-data: {source: data/nips2017, offset: 100, limit: 100, batch_size: 20}
+data: {source: data/nips2017, offset: 100, limit: 100, batch_size: 50}
 models:
   Res50: timm/resnet50.tv_in1k
   Inc-v3: timm/inception_v3.tv_in1k
