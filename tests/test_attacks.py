@@ -427,6 +427,12 @@ def test_cw_survives_rounding_and_moves_saturated_pixels(vgg, digits):
     assert (got[x == 0] > 0).any()
 
 
+@pytest.mark.filterwarnings("error:.*no gradient")
+def test_cw_leaves_a_misclassified_image_alone_and_does_not_call_it_stuck():
+    model, x = linear(2, 16), torch.rand(2, 1, 4, 4)
+    assert torch.equal(tb.attack("cw", model, x, model(x).argmin(1), steps=2, rounds=1, precision=32), x)
+
+
 def test_jsma_by_exhaustive_search():
     model, x = linear(4, 16), 0.5 * torch.rand(1, 1, 4, 4)
     label, target = model(x).argmax().item(), model(x).argmin().item()

@@ -108,22 +108,26 @@ def every_attack(bench: Bench) -> Iterator[Row]:
     """On ResNet-18 at 64 px. Where no peer has the attack, the baseline is ours on the untuned model."""
     trained, network = tb.load_model("timm/resnet18.a1_in1k"), resnet18()  # the peers look for torchvision's names
     network.load_state_dict(trained.module.state_dict())
-    model = tb.Classifier(network, mean=trained.mean, std=trained.std).eval().to(bench.device)
-    spare = [copy.deepcopy(model) for _ in range(2)]
+    resnet = tb.Classifier(network, mean=trained.mean, std=trained.std).eval().to(bench.device)
+    spare = [copy.deepcopy(resnet) for _ in range(2)]
     yield ["Attack", "Baseline", f"Our lead on {8 * bench.scale} images", "On the fewest that it takes"]
     for name in (name for name in ATTACKS if name != "noise" and bench.wants(name)):
         (images, labels), leads = bench.images(8 * bench.scale, 32 if name == "jsma" else 64), []
+        model, classes = resnet, 1000
+        if name == "jsma":  # the peer takes a backward pass for each class
+            model, classes = tb.load_model(SMALL.format("senet")).to(bench.device), 10
+            labels = logits_of(model, images).argmax(1)
         helpers, steps = (
             spare if name.endswith("fusion") else [],
             1 if build_attack(name, {})[2].one_step else bench.steps,
         )
-        options, targeted = {"rounds": 1} if name == "cw" else {}, name == "potrip"
+        options, targeted = {"rounds": 1} if name == "cw" else {}, name in ("potrip", "jsma")
         threat: dict[str, Any] = {"epsilon": EPSILON, "norm": "linf", "rounding": True, "step_size": None}
         plan = Plan(name, options, targeted=targeted, steps=steps, helpers=len(helpers), **threat)
         attacks = peers(name, model, steps, bench.device) or {"plain float32": plain(plan, model, images, len(helpers))}
         for count in (plan.min_images, len(images)):
             x, y = images[:count], labels[:count]
-            settings = {"steps": steps, "helpers": helpers, "targets": (y + 1) % 1000 if targeted else None} | options
+            settings = {"steps": steps, "helpers": helpers, "targets": (y + 1) % classes if targeted else None} | options
             ours = partial(
                 tb.attack, SAME_SIZE.get(name, name), model, x, y, precision=bench.precision, **threat, **settings
             )

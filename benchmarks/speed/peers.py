@@ -63,6 +63,8 @@ def peers(name: str, model: Classifier, steps: int, device: torch.device) -> dic
         found["torchattacks"] = getattr(torchattacks, kind)(_frozen(model), **schedule, **own)
     if name == "cw":
         found["torchattacks"] = torchattacks.CW(_frozen(model), steps=steps)
+    if name == "jsma":  # which aims at the next of ten classes, and changes two of 3,072 values a step
+        found["torchattacks"] = torchattacks.JSMA(_frozen(model), gamma=(2 * steps - 1) / 3072)
     if name in TORCHATTACK:
         (kind, own), network = TORCHATTACK[name], _frozen(model)
         found["torchattack"] = getattr(torchattack, kind)(network.module, network.prepare, device, **schedule, **own)

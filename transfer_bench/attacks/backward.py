@@ -1,7 +1,7 @@
 """Patches that change the surrogate's backward pass and leave its output alone."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, ClassVar
 
@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..models.architectures.common import Residual
 from ..models.surrogate import Surrogate
 from .job import Job, Piece
-from .parts import Patch, Share
+from .parts import Patch, Share, together
 
 
 def _with_gradient_of(value: Tensor, stand_in: Tensor) -> Tensor:
@@ -50,20 +50,13 @@ class SkipGradient(Patch):
             raise InputError(f"SGM needs the blocks of a ResNet, DenseNet or ViT, and finds none in {model.name}.")
 
     def bind(self, job: Job, model: Surrogate) -> Callable[[Piece], AbstractContextManager[Any]]:
+        def damp(default: float, values: Tensor) -> Tensor:
+            return torch.lerp(values.detach(), values, default if self.gamma is None else self.gamma)
+
         branches = self._branches(model)
-
-        def damp(gamma: float, values: Tensor) -> Tensor:
-            return torch.lerp(values.detach(), values, gamma)
-
-        @contextmanager
-        def patched(piece: Piece) -> Iterator[None]:
-            with ExitStack() as hooks:
-                for name, folded, default in branches:
-                    change = partial(damp, default if self.gamma is None else self.gamma)
-                    hooks.enter_context(model.rewrite(name, change, unfold=not folded))
-                yield
-
-        return patched
+        return lambda piece: together(
+            model.rewrite(name, partial(damp, default), unfold=not folded) for name, folded, default in branches
+        )
 
 
 class SkipGradientIfAny(SkipGradient):
@@ -89,15 +82,9 @@ class BlurredStrides(Patch):
             return windowed and not reads_image and max(_pair(layer.stride)) > 1
 
         names = [name for name in model.layers_run if strided(model.layer(name, unfold=False))]
-
-        @contextmanager
-        def patched(piece: Piece) -> Iterator[None]:
-            with ExitStack() as hooks:
-                for name in names:
-                    hooks.enter_context(model.layer(name, unfold=False).register_forward_pre_hook(_blur_gradient))
-                yield
-
-        return patched
+        return lambda piece: together(
+            model.layer(name, unfold=False).register_forward_pre_hook(_blur_gradient) for name in names
+        )
 
 
 def _blurred(values: Tensor) -> Tensor:
@@ -143,18 +130,16 @@ class SmoothBackward(Patch):
 
     def bind(self, job: Job, model: Surrogate) -> Callable[[Piece], AbstractContextManager[Any]]:
         layers = self._layers(model)
+        return lambda piece: together(map(_softened, layers))
 
-        @contextmanager
-        def patched(piece: Piece) -> Iterator[None]:
-            with ExitStack() as undo:
-                for layer in layers:
-                    vars(layer)["forward"] = (
-                        partial(_soft_pool, layer) if isinstance(layer, nn.MaxPool2d) else _soft_relu
-                    )
-                    undo.callback(vars(layer).pop, "forward")
-                yield
 
-        return patched
+@contextmanager
+def _softened(layer: nn.Module) -> Iterator[None]:
+    vars(layer)["forward"] = partial(_soft_pool, layer) if isinstance(layer, nn.MaxPool2d) else _soft_relu
+    try:
+        yield
+    finally:
+        del vars(layer)["forward"]
 
 
 def _soft_relu(values: Tensor) -> Tensor:

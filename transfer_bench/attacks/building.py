@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from pydantic import TypeAdapter, validate_call
@@ -16,13 +17,15 @@ AttackRef = str | Mapping[str, Any] | Attack
 
 PART_LISTS = ("canvases", "views", "patches", "objectives", "rules")
 
+_validated = lru_cache(validate_call)
+
 
 def build_attack(attack: AttackRef, options: Mapping[str, Any]) -> tuple[str, dict[str, Any], Attack]:
     """The name that records will carry, those options that are not the defaults, and the attack."""
     if isinstance(attack, str):
         recipe = _recipe(attack)
         name, built = attack.rpartition(":")[2], _call(recipe, attack, options)
-        options = dict(_changed(recipe, options))
+        options = dict(_changed(recipe, options)) if options else {}
     elif options:
         raise InputError(f"Options ({', '.join(options)}) apply to a named attack. Set them on this one's parts.")
     elif isinstance(attack, Mapping):
@@ -59,7 +62,7 @@ def _call(maker: Callable[..., Any], name: str, options: Mapping[str, Any]) -> A
         if key not in known:
             raise unknown(f"option of {name}", key, known)
     with blaming(f"Bad settings for {name}"):
-        return (maker if isinstance(maker, type) else validate_call(maker))(**options)
+        return (maker if isinstance(maker, type) else _validated(maker))(**options)
 
 
 def _part(entry: Any) -> Any:

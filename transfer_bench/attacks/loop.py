@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
 from itertools import groupby, islice
 from typing import ClassVar, Self
 
@@ -14,7 +13,7 @@ from ..files import own_code
 from .canvases import Whole
 from .job import Job, Piece
 from .objectives import CrossEntropy, OnLogits
-from .parts import Amount, Attack, Canvas, Gradient, Objective, Patch, Rule, Seen, View
+from .parts import Amount, Attack, Canvas, Gradient, Objective, Patch, Rule, Seen, View, together
 from .threat import Threat
 
 
@@ -79,9 +78,7 @@ class Iterative(Attack):
         def through_surrogates(inputs: Tensor, delta: Tensor, piece: Piece) -> Tensor:
             """The gradient in this piece's inputs. What a score takes from `delta` directly lands in `delta.grad`."""
             inputs = inputs[piece.rows].detach().requires_grad_()
-            with ExitStack() as patched:
-                for patch in patches:
-                    patched.enter_context(patch(piece))
+            with together(patch(piece) for patch in patches):
                 traces = [
                     model.trace(inputs, names, logits=logits, replay=replay)
                     for model, names in zip(job.surrogates, layers, strict=True)

@@ -69,6 +69,7 @@ class CarliniWagner(Attack):
                 better = fooled & (size < least)
                 best, least = torch.where(each(better), scored - images, best), torch.where(better, size, least)
                 succeeded |= fooled
+                job.had_gradient |= fooled  # past the hinge, an image needs none
                 w.grad = (2 * delta + each(constant) * push) * (1 - squashed**2) / 2
                 adam.step()
                 if (done := done + 1) % self.rounds == 0:

@@ -1,8 +1,8 @@
 """Patches that mix the clean images' features into the surrogate's forward pass."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, ClassVar
 
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..errors import InputError
 from ..models.surrogate import Surrogate
 from .job import Job, Piece
-from .parts import Amount, Patch, Share
+from .parts import Amount, Patch, Share, together
 
 
 class FeatureMix(Patch):
@@ -44,13 +44,12 @@ class FeatureMix(Patch):
                 outputs[name].append(output.clone())
             return output
 
-        with ExitStack() as hooks:
-            for name, linear in _candidates(model).items():
-                hooks.enter_context(model.rewrite(name, partial(keep, name, linear), unfold=self.unfolds))
+        sites = _candidates(model)
+        with together(model.rewrite(name, partial(keep, name, sites[name]), unfold=self.unfolds) for name in sites):
             for piece in pieces:
                 model(job.images[piece.rows])
         # A layer that runs twice, or on windows of an image, has no one output for each image.
-        once = [name for name in _candidates(model) if len(outputs[name]) == len(pieces)]
+        once = [name for name in sites if len(outputs[name]) == len(pieces)]
         whole = {name: torch.cat(outputs.pop(name)) for name in once}
         return {name: values for name, values in whole.items() if len(values) == len(job.images)}
 
@@ -80,14 +79,9 @@ class FeatureMix(Patch):
             shares = shares.to(features.dtype).view(*shares.shape, *[1] * (features.ndim - 2))
             return torch.lerp(features, clean[name][partners], shares)
 
-        @contextmanager
-        def patched(piece: Piece) -> Iterator[None]:
-            with ExitStack() as hooks:
-                for name in clean:
-                    hooks.enter_context(model.rewrite(name, partial(mix, name, piece), unfold=self.unfolds))
-                yield
-
-        return patched
+        return lambda piece: together(
+            model.rewrite(name, partial(mix, name, piece), unfold=self.unfolds) for name in clean
+        )
 
 
 class FeatureTuning(FeatureMix):

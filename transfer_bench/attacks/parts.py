@@ -5,7 +5,7 @@ that its `bind` or `wrap` returns, so one attack object serves any number of chu
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
@@ -90,6 +90,15 @@ class Patch(Part):
 
     def bind(self, job: Job, model: Surrogate) -> Callable[[Piece], AbstractContextManager[Any]]:
         raise NotImplementedError
+
+
+@contextmanager
+def together(changes: Iterable[AbstractContextManager[Any]]) -> Iterator[None]:
+    """Several hooks as one `with` block. From a generator, none is set before the block starts."""
+    with ExitStack() as undo:
+        for change in changes:
+            undo.enter_context(change)
+        yield
 
 
 @dataclass(frozen=True)
