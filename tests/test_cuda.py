@@ -12,12 +12,13 @@ from transfer_bench.catalog import ATTACKS
 from transfer_bench.hardware import true_float32
 from transfer_bench.models import replay
 from transfer_bench.models.cudnn import CudnnConv2d
+from transfer_bench.models.surrogate import Surrogate
 
 from .conftest import cli, predict
 from .nets import with_statistics
-from .plain import agreement
+from .plain import agreement, grad
 from .test_api import run
-from .test_tuning import Tricky, assert_same_function, usual
+from .test_tuning import Tricky, usual
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -58,11 +59,18 @@ def test_fit_learns(digits, recordings):
     assert recordings
 
 
-@pytest.mark.parametrize("side", [32, 37])
-def test_fused_kernels_give_the_networks_own_gradient(side, resnet):
+@pytest.mark.parametrize(("precision", "error"), [("32", 0.01), ("bf16", 0.3)])
+@pytest.mark.parametrize("side", [64, 75])
+def test_fused_kernels_give_the_networks_own_gradient(side, precision, error, monkeypatch):
+    torch.manual_seed(0)
+    model, images = tb.Classifier(with_statistics(models.resnet18())).cuda(), torch.rand(3, 3, side, side).cuda()
+    tuned, fused, kernel = Surrogate(model, images, precision), [], CudnnConv2d.kernel
+    monkeypatch.setattr(CudnnConv2d, "kernel", lambda *given: fused.append(1) or kernel(*given))
+    poison = [torch.full([size], torch.nan, device="cuda") for size in [*[1 << 17] * 64, 1 << 26]]
+    del poison  # the kernels' outputs will be cut from it
     with true_float32():
-        tuned = assert_same_function(resnet.module.cuda(), torch.rand(3, 3, side, side, device="cuda"))
-    assert isinstance(tuned.layer("layer1.0.conv2", unfold=False), CudnnConv2d)
+        got, expected = (grad(lambda p, f=f: f(p)[:, 1], images) for f in (tuned, model))
+    assert len(fused) == 17 and (got - expected).norm() < error * expected.norm()
 
 
 def test_a_recording_serves_only_the_hooks_that_it_was_made_with(resnet, photos, recordings, monkeypatch):

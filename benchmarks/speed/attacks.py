@@ -127,7 +127,11 @@ def every_attack(bench: Bench) -> Iterator[Row]:
         attacks = peers(name, model, steps, bench.device) or {"plain float32": plain(plan, model, images, len(helpers))}
         for count in (plan.min_images, len(images)):
             x, y = images[:count], labels[:count]
-            settings = {"steps": steps, "helpers": helpers, "targets": (y + 1) % classes if targeted else None} | options
+            settings = {
+                "steps": steps,
+                "helpers": helpers,
+                "targets": (y + 1) % classes if targeted else None,
+            } | options
             ours = partial(
                 tb.attack, SAME_SIZE.get(name, name), model, x, y, precision=bench.precision, **threat, **settings
             )

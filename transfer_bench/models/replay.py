@@ -41,7 +41,9 @@ class Replays:
 
 
 def _record(network: nn.Module, sample: Tensor) -> Network:
-    if not _runs_on_the_device_alone(network, sample):
+    if _memory_is_short():
+        gc.collect()  # a recording that was dropped is a reference cycle
+    if _memory_is_short() or not _runs_on_the_device_alone(network, sample):
         return network
     with ExitStack() as restore:
         if gc.isenabled():  # collecting an old recording would break the new one
@@ -50,9 +52,18 @@ def _record(network: nn.Module, sample: Tensor) -> Network:
         restore.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
         torch.clear_autocast_cache()
         torch.set_autocast_cache_enabled(False)
+        # The recording must own cuBLAS's workspace: Lightning frees the shared one after each run.
+        torch._C._cuda_clearCublasWorkspaces()  # type: ignore[attr-defined]
+        restore.callback(torch._C._cuda_clearCublasWorkspaces)  # type: ignore[attr-defined]
         wrapper = nn.Sequential(network)  # whose `forward` is replaced
-        torch.cuda.make_graphed_callables(wrapper, (sample,), num_warmup_iters=1)
+        torch.cuda.make_graphed_callables(wrapper, (sample,), num_warmup_iters=0)
     return wrapper
+
+
+def _memory_is_short() -> bool:
+    torch.cuda.empty_cache()
+    free, total = torch.cuda.mem_get_info()
+    return free < total / 2
 
 
 def _runs_on_the_device_alone(network: nn.Module, sample: Tensor) -> bool:

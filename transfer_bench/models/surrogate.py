@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from ..errors import InputError
-from ..hardware import reuse_freed_memory
+from ..hardware import reuse_freed_memory, true_float32
 from .classifier import Classifier
 from .inference import checked_logits
 from .tuning import Precision, Tuned, frozen_copy, tune
@@ -54,13 +54,14 @@ class Surrogate:
         reuse_freed_memory()
         self._takes: dict[tuple[int, ...], bool] = {}
         plain, example = frozen_copy(model, example.device) if precision else model, example[:1]
-        logits = self._measure(plain, example)
+        with true_float32():
+            logits = self._measure(plain, example)
+            self._tuned = tune(plain, example, logits, precision) if precision else Tuned(model)
         self.classes = logits.shape[1]
         self.ends_in_softmax = bool(logits.min() >= 0 and abs(logits.sum() - 1) < 1e-4 and logits.std() > 0)
         if self.ends_in_softmax:
             message = "returns probabilities, so their logarithms are attacked. Remove its softmax for exact logits."
             warnings.warn(f"{self.name} {message}", stacklevel=2)
-        self._tuned = tune(plain, example, logits, precision) if precision else Tuned(model)
         self.classifier = self._tuned.classifier
         self.precision = "bf16" if self._tuned.dtype == torch.bfloat16 else "32"
 

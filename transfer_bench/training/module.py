@@ -37,7 +37,8 @@ def augment(images: Tensor, shift: int, flip: bool, rng: torch.Generator) -> Ten
     if flip:
         columns = torch.where(torch.rand(count, 1, generator=rng) < 0.5, columns.flip(1), columns)
     padded = F.pad(images, [shift] * 4).permute(0, 2, 3, 1)
-    return padded[torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)
+    places = torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]
+    return padded[tuple(place.to(images.device, non_blocking=images.is_cuda) for place in places)].permute(0, 3, 1, 2)
 
 
 class ClassifierTraining(LightningModule):
