@@ -116,6 +116,25 @@ def test_an_audit_of_a_model_that_is_always_wrong_on_too_few_classes(digits, cap
     assert "nothing for an attack to break" in capsys.readouterr().out and not Path("runs/checkpoints").exists()
 
 
+def test_an_audit_trains_no_surrogate_that_would_number_the_classes_otherwise(monkeypatch):
+    monkeypatch.setattr("transfer_bench.estimate.Estimator._per_image", lambda *args, **kwargs: 1e-3)
+    for name in "0123456789":
+        for index in range(3):
+            save(torch.zeros(1, 28, 28, dtype=torch.uint8), f"data/c{name}/{index}.png")
+    specs = (ModelSpec(model=VGG, class_names=[f"c{n}" for n in order]) for order in ("0123456789", "1023456789"))
+    plans = [plan_audit(spec, {"source": "data"}, [], None, 10, check_accuracy=False) for spec in specs]
+    assert [len(plan["models"]) for plan in plans] == [3, 1]
+
+
+def test_an_audit_checks_a_replaced_model_afresh(monkeypatch):
+    planned = []
+    monkeypatch.setattr("transfer_bench.cli.audit.plan_audit", lambda *args, **kwargs: planned.append(1) or {})
+    monkeypatch.setattr("transfer_bench.cli.audit.run_study", lambda *args, **kwargs: None)
+    for source in (VGG, VGG, SENET):
+        cli(f"{AUDIT} --model {shutil.copy(source, 'mine.ckpt')}")
+    assert len(planned) == 2
+
+
 def test_an_audit_checks_the_preprocessing():
     with pytest.raises(tb.InputError, match="with MNIST's normalisation"):
         cli(f"{AUDIT} --data.limit 100 --model", f"{{model: {VGG}, mean: 0.5, std: 0.9}}")

@@ -149,6 +149,7 @@ def test_nips_labels_count_from_one():
     [
         "image,label\nb.png,3\né.png,0\n",
         "\ufeffimage,label\r\nb.png,3\r\né.png,0",
+        "image_id,true_label\nb,3\né,0\n",
         "image,label\nb,3.000e+00\né,0.000e+00\n",
         "sep=;\nImage;Label;\nb;3,0;\né;0,0;\n;;\n",
         "My labels\n\n File name \tClass\n B.PNG \t 3\n\né.png\t0\n",
@@ -178,6 +179,8 @@ def test_label_files_as_spreadsheets_save_them(table):
         ("image;label\na;1.000\nb;2\n", "line 2.*neither a whole number"),
         ("image,label,my_target\na,1,2\n", "call it target"),
         ("ImageId,TrueLabel\na,0\nb,1\n", "line 2.*count from 1.*first_label"),
+        ("image_id,true_label\na,1\nb,2\n", "may count from 1.*first_label"),
+        ("ImageId,label,TargetClass\na,1,2\nb,2,1\n", "'TargetClass' may count from 1"),
         ("image,label\nä.png,1\n".encode("utf-16"), "UTF-8"),
     ],
 )

@@ -125,6 +125,11 @@ def test_the_papers_tables_share_their_cells():
     assert len(cells("swfd-losses") & cells("swfd-robust")) == 12
 
 
+def test_another_attack_does_not_inherit_a_label():
+    cells = Study.load("swfd-rivals").cells({"model": {"attack": "mi"}})
+    assert len(cells) == 4 and {cell.label for cell in cells} == {None}
+
+
 def test_the_demo_trains_attacks_and_reports(capsys):
     demo = {
         "extends": "demo",

@@ -7,10 +7,11 @@ import torch
 from scipy.stats import binomtest
 
 from .attacks.threat import Threat, parse_amount
-from .data.classes import to_indices
+from .data.classes import reordered, to_indices
 from .data.module import ImageData
 from .errors import InputError
 from .estimate import Estimator
+from .evaluation.lineup import Lineup
 from .evaluation.module import TransferEvaluation
 from .hardware import default_device
 from .models.classifier import Classifier
@@ -89,7 +90,7 @@ def plan_audit(
     left = 60 * minutes * PLANNED_SHARE
     if not models and alone.lineup.classes == 1000:
         models = {name: name for name in PUBLIC if load_model(name).weights_sha256() != model.weights_sha256()}
-    elif not models and scanned.images.labels is not None and data.class_count == alone.lineup.classes:
+    elif not models and scanned.images.labels is not None and _same_classes(data, alone.lineup):
         fit, seconds = _training(data_settings, estimator, 60 * minutes * TRAINING_SHARE)
         models, left = {f"small {arch}": {"fit": {"model": {"arch": arch}}} for arch in TRAINED}, left - seconds
     if spec.label in models:
@@ -118,6 +119,11 @@ def plan_audit(
         "grid": {"epsilon": budgets, "attack": attacks},
         "report": {"audit": True, "measures": ["clean_correct"]},
     }
+
+
+def _same_classes(data: ImageData, lineup: Lineup) -> bool:
+    """Whether a network trained on the data would number its classes as the model does."""
+    return data.class_count == lineup.classes and not reordered(data.to_learn.images.class_names, lineup.class_names)
 
 
 def _attacks(model: str, surrogates: list[str], *, small: bool) -> list[Config]:

@@ -3,11 +3,8 @@
 import hashlib
 import json
 import os
-import pkgutil
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +16,6 @@ _PACKAGE = Path(__file__).parent
 # A wheel carries the configs and checkpoints inside the package; a checkout has them beside it.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 STUDIES, CHECKPOINTS = CONFIGS / "studies", CONFIGS.parent / "checkpoints"
-LIBRARIES = ("transfer_bench", "torch", "torchvision", "timm", "pydantic")
 SCRATCH = "." + "[0-9a-f]" * 16 + ".*.part"
 """What `replacing` leaves behind if its process is killed."""
 
@@ -48,15 +44,6 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def own_code(objects: Iterable[object]) -> dict[str, str]:
-    """A `code` entry that hashes the user's files behind these objects' classes, so that an edit makes another run."""
-    modules = {kind.__module__ for item in objects for kind in type(item).__mro__}
-    theirs = (name for name in modules if name.partition(".")[0] not in (*LIBRARIES, *sys.stdlib_module_names))
-    paths = filter(None, (getattr(sys.modules.get(name), "__file__", None) for name in theirs))
-    hashes = sorted(hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in paths if Path(path).is_file())
-    return {"code": digest(hashes)[:12]} if hashes else {}
-
-
 def find_config(name: str, shipped: Path) -> Path:
     """The file at `name`, or else the shipped config of that name, with or without its folder and suffix."""
     path = Path(name).expanduser()
@@ -83,24 +70,3 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise InputError(f"{path} must hold settings, as `name: value` lines.")
     return settings
-
-
-def import_object(reference: str) -> Any:
-    """Import `package.module.Name`, `package.module:Name` or `path/to/file.py:Name`."""
-    file, _, name = reference.rpartition(":")
-    with blaming(f"Cannot import {reference!r}"):
-        if not file.endswith(".py"):
-            return pkgutil.resolve_name(reference)
-        path = Path(file).expanduser().resolve()
-        key = f"{path.stem}_{digest(str(path))[:8]}"
-        if key not in sys.modules:
-            spec = spec_from_file_location(key, path)
-            if not path.is_file() or spec is None or spec.loader is None:
-                raise InputError(f"Cannot import {reference!r}: there is no file {path}.")
-            sys.modules[key] = module_from_spec(spec)  # dataclasses look their module up while it runs
-            try:
-                spec.loader.exec_module(sys.modules[key])
-            except BaseException:
-                del sys.modules[key]
-                raise
-        return getattr(sys.modules[key], name)

@@ -97,6 +97,7 @@ class Study(BaseModel):
         for choices in (choices for grid in axes for choices in product(*grid)):
             own = merged({"model": {}}, *choices)
             label, config = own.pop("label", None), merged(shared, own, overrides)
+            label = None if "attack" in overrides.get("model", {}) else label  # which named the file's attack
             settings = config["model"] = dict(config["model"])
             if chosen := self.options.get(str(settings.get("attack"))):
                 settings["options"] = merged(chosen, settings.get("options") or {})

@@ -122,8 +122,7 @@ def every_attack(bench: Bench) -> Iterator[Row]:
             1 if build_attack(name, {})[2].one_step else bench.steps,
         )
         options, targeted = {"rounds": 1} if name == "cw" else {}, name in ("potrip", "jsma")
-        threat: dict[str, Any] = {"epsilon": EPSILON, "norm": "linf", "rounding": True, "step_size": None}
-        plan = Plan(name, options, targeted=targeted, steps=steps, helpers=len(helpers), **threat)
+        plan = Plan(name, options, epsilon=EPSILON, targeted=targeted, steps=steps, helpers=len(helpers))
         attacks = peers(name, model, steps, bench.device) or {"plain float32": plain(plan, model, images, len(helpers))}
         for count in (plan.min_images, len(images)):
             x, y = images[:count], labels[:count]
@@ -133,7 +132,14 @@ def every_attack(bench: Bench) -> Iterator[Row]:
                 "targets": (y + 1) % classes if targeted else None,
             } | options
             ours = partial(
-                tb.attack, SAME_SIZE.get(name, name), model, x, y, precision=bench.precision, **threat, **settings
+                tb.attack,
+                SAME_SIZE.get(name, name),
+                model,
+                x,
+                y,
+                epsilon=EPSILON,
+                precision=bench.precision,
+                **settings,
             )
             ours()
             peer, theirs = fastest(bench, attacks, attacks, x, y)
@@ -148,8 +154,7 @@ def overhead(bench: Bench) -> Iterator[Row]:
     surrogate, forward = Surrogate(model, images, bench.precision), Surrogate.__call__
     yield ["Attack", "Time outside the surrogate's passes (%)"]
     for name in ("dtmi", "su", "swfd", "ata"):
-        fixed: dict[str, Any] = {"epsilon": None, "norm": "linf", "rounding": True, "step_size": None, "helpers": 0}
-        plan = Plan(name, {}, targeted=False, steps=bench.steps + 1, **fixed)
+        plan = Plan(name, {}, steps=bench.steps + 1)
 
         def whole(plan: Plan = plan) -> None:
             plan.final(plan.job(images, labels, None, [surrogate], [], 0))

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..files import own_code
 from ..hardware import true_float32
 from ..models.classifier import classifiers
 from ..models.reuse import borrowed
 from ..models.tuning import parse_precision
+from ..plugins import own_code
 from .building import AttackRef
 from .plan import Plan
 from .threat import Norm

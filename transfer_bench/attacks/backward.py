@@ -12,13 +12,10 @@ from torch.nn.modules.utils import _pair
 
 from ..errors import InputError
 from ..models.architectures.common import Residual
+from ..models.operations import with_gradient_of
 from ..models.surrogate import Surrogate
 from .job import Job, Piece
 from .parts import Patch, Share, together
-
-
-def _with_gradient_of(value: Tensor, stand_in: Tensor) -> Tensor:
-    return value.detach() + (stand_in - stand_in.detach())
 
 
 class SkipGradient(Patch):
@@ -143,7 +140,7 @@ def _softened(layer: nn.Module) -> Iterator[None]:
 
 
 def _soft_relu(values: Tensor) -> Tensor:
-    return _with_gradient_of(F.relu(values), F.silu(values))
+    return with_gradient_of(F.relu(values), F.silu(values))
 
 
 def _soft_pool(pool: nn.MaxPool2d, values: Tensor) -> Tensor:
@@ -154,4 +151,4 @@ def _soft_pool(pool: nn.MaxPool2d, values: Tensor) -> Tensor:
     right = (pooled.shape[3] - 1) * across + wide - left - values.shape[3]
     windows = F.pad(values, (left, right, top, bottom)).unfold(2, high, down).unfold(3, wide, across).flatten(4)
     shares = (windows.detach() * (10 if high > down else 1)).softmax(4)
-    return _with_gradient_of(pooled, (shares * windows).sum(4))
+    return with_gradient_of(pooled, (shares * windows).sum(4))

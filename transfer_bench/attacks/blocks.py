@@ -10,6 +10,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..models.operations import placed
 from .job import Job
 from .parts import Count, Share, View
 
@@ -91,7 +92,7 @@ class BlockScaling(View):
                 window = block[:, :, top : top + rows, left : left + columns]
                 return F.interpolate(window, (height, width), mode="bilinear")
             shrunk = F.interpolate(block, (rows, columns), mode="bilinear", antialias=True)
-            return F.pad(shrunk, (left, width - columns - left, top, height - rows - top))
+            return placed(shrunk, top, left, (height, width))
 
         down, across = random.choice([(2, 3), (3, 2)])
         yield _by_block(images, lengths(images.shape[2], down), lengths(images.shape[3], across), rescaled)

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, validate_call
 
 from ..catalog import ATTACKS
 from ..errors import InputError, blaming, unknown
-from ..files import import_object
+from ..plugins import name_and_settings, users_own
 from . import recipes
 from .parts import Attack, Part
 
@@ -17,7 +17,7 @@ AttackRef = str | Mapping[str, Any] | Attack
 
 PART_LISTS = ("canvases", "views", "patches", "objectives", "rules")
 
-_validated = lru_cache(validate_call)
+_validated: Callable[..., Any] = lru_cache(validate_call)
 
 
 def build_attack(attack: AttackRef, options: Mapping[str, Any]) -> tuple[str, dict[str, Any], Attack]:
@@ -49,11 +49,7 @@ def _changed(recipe: Callable[..., Any], options: Mapping[str, Any]) -> Iterator
 
 
 def _recipe(name: str) -> Callable[..., Any]:
-    if name in ATTACKS:
-        return getattr(recipes, name.replace("-", "_"))
-    if ":" in name or "." in name:
-        return import_object(name)
-    raise unknown("attack", name, ATTACKS)
+    return getattr(recipes, name.replace("-", "_")) if name in ATTACKS else users_own("attack", name, ATTACKS)
 
 
 def _call(maker: Callable[..., Any], name: str, options: Mapping[str, Any]) -> Any:
@@ -66,22 +62,15 @@ def _call(maker: Callable[..., Any], name: str, options: Mapping[str, Any]) -> A
 
 
 def _part(entry: Any) -> Any:
-    """`Name`, or `{Name: {setting: value}}`. A name with a dot or colon is an import path."""
-    if isinstance(entry, str):
-        entry = {entry: {}}
-    if not isinstance(entry, Mapping) or len(entry) != 1:
-        raise InputError(f"A part is written as Name or {{Name: {{setting: value}}}}, not {entry!r}.")
-    [(name, settings)] = entry.items()
-    classes = _part_classes()
-    if name not in classes and ":" not in name and "." not in name:
-        raise unknown("part", name, classes)
+    (name, settings), classes = name_and_settings("part", entry), _part_classes()
+    kind = classes.get(name) or users_own("part", name, classes)
     with blaming(f"Bad settings for {name}"):
-        settings = dict(settings or {})
+        settings = dict(settings)
         for key in settings.keys() & PART_LISTS:
             settings[key] = [
                 _part(item) for item in (settings[key] if isinstance(settings[key], list) else [settings[key]])
             ]
-    return _call(classes.get(name) or import_object(name), name, settings)
+    return _call(kind, name, settings)
 
 
 def _part_classes() -> dict[str, type[Part]]:

@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..models.operations import placed
 from ..models.surrogate import Surrogate
 from .gradcam import cam_layer, heat_map
 from .job import Job
@@ -117,5 +118,4 @@ class RandomCrop(Canvas):
             (height, width) if self.stretch else (round((bottom - top) * scale), round((right - left) * scale))
         )
         box = F.interpolate(image[None, :, top:bottom, left:right], (rows, columns), mode="bilinear")[0]
-        above, before = (height - rows) // 2, (width - columns) // 2
-        return F.pad(box, (before, width - columns - before, above, height - rows - above))
+        return placed(box, (height - rows) // 2, (width - columns) // 2, (height, width))

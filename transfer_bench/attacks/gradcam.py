@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from ..models.surrogate import Surrogate, Trace
 from .job import Job, Piece, gradient_of
+from .objectives import pick
 from .parts import Layer
 
 
@@ -21,7 +22,7 @@ def grad_cam(model: Surrogate, trace: Trace, layer: str, classes: Tensor) -> Ten
     The map is differentiable through the features; the weights are constants.
     """
     features, as_map = trace.features[layer], model.classifier.as_map
-    gradient = gradient_of(trace.logits.gather(1, classes[:, None]), features, retain_graph=True)
+    gradient = gradient_of(pick(trace.logits, classes), features, retain_graph=True)
     weights = as_map(gradient).float().mean((2, 3), keepdim=True)
     return F.relu((weights * as_map(features).float()).sum(1, keepdim=True))
 

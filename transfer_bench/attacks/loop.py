@@ -9,7 +9,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from ..files import own_code
+from ..plugins import own_code
 from .canvases import Whole
 from .job import Job, Piece
 from .objectives import CrossEntropy, OnLogits

@@ -11,13 +11,9 @@ from torch import Tensor
 from ..errors import InputError
 from ..models.surrogate import Surrogate
 from .job import Job
-from .objectives import pick
+from .objectives import others, pick
 from .parts import Amount, Attack, Count, Share
 from .threat import Threat
-
-
-def _others(logits: Tensor, classes: Tensor) -> Tensor:
-    return logits.scatter(1, classes[:, None], -torch.inf)
 
 
 class CarliniWagner(Attack):
@@ -44,7 +40,7 @@ class CarliniWagner(Attack):
         classes, sign = (job.labels, 1) if job.targets is None else (job.targets, -1)
 
         def gap(logits: Tensor, rows: slice) -> Tensor:
-            return sign * (pick(logits, classes[rows]) - _others(logits, classes[rows]).amax(1))
+            return sign * (pick(logits, classes[rows]) - others(logits, classes[rows]).amax(1))
 
         def hinge(logits: Tensor, rows: slice) -> Tensor:
             return gap(logits, rows).clamp_min(-self.confidence)
@@ -107,7 +103,7 @@ class SaliencyMap(Attack):
 
     def run(self, job: Job) -> Iterator[Tensor]:
         images, sign = job.images, math.copysign(1, self.theta)
-        targets = _others(job.differentiate(images)[0], job.labels).argmax(1) if job.targets is None else job.targets
+        targets = others(job.differentiate(images)[0], job.labels).argmax(1) if job.targets is None else job.targets
         delta = torch.zeros_like(images)
         free = (images < 0.99 if sign > 0 else images > 0.01).flatten(1)
         active = torch.ones_like(job.labels, dtype=torch.bool)

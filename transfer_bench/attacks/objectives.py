@@ -30,6 +30,10 @@ def pick(logits: Tensor, classes: Tensor) -> Tensor:
     return logits.gather(1, classes[:, None])[:, 0]
 
 
+def others(logits: Tensor, classes: Tensor) -> Tensor:
+    return logits.scatter(1, classes[:, None], -torch.inf)
+
+
 class CrossEntropy(OnLogits):
     """The label's cross-entropy, or minus the target's."""
 
@@ -53,7 +57,7 @@ class LogitLead(OnLogits):
 
     def score(self, logits: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
         classes = labels if targets is None else targets
-        lead = pick(logits, classes) - self.weight * logits.scatter(1, classes[:, None], -torch.inf).logsumexp(1)
+        lead = pick(logits, classes) - self.weight * others(logits, classes).logsumexp(1)
         return -lead if targets is None else lead
 
 

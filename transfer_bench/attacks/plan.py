@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..files import own_code
 from ..models.surrogate import Surrogate
+from ..plugins import own_code
 from ..seeding import derive, generator
 from .building import AttackRef, build_attack
 from .job import Job
@@ -27,13 +27,13 @@ class Plan:
         attack: AttackRef,
         options: Mapping[str, Any],
         *,
-        targeted: bool,
-        epsilon: float | str | None,
-        norm: Norm,
-        rounding: bool,
-        steps: int | Sequence[int] | None,
-        step_size: float | str | None,
-        helpers: int,
+        targeted: bool = False,
+        epsilon: float | str | None = None,
+        norm: Norm = "linf",
+        rounding: bool = True,
+        steps: int | Sequence[int] | None = None,
+        step_size: float | str | None = None,
+        helpers: int = 0,
     ) -> None:
         self.name, self.options, self.attack = build_attack(attack, options)
         if epsilon is None and norm == "l2":

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..models.operations import placed
 from .job import Job
 from .parts import Amount, Count, Share, View
 
@@ -53,7 +54,7 @@ def _framed(images: Tensor, job: Job, probability: float, smallest: float, growt
     columns = min(frame[1] - 1, max(1, round(rows * width / height)))
     top, left = job.random.randrange(frame[0] - rows), job.random.randrange(frame[1] - columns)
     resized = F.interpolate(images, (rows, columns), mode="nearest")
-    return F.pad(resized, (left, frame[1] - columns - left, top, frame[0] - rows - top))
+    return placed(resized, top, left, frame)
 
 
 class Cells(View):

@@ -1,6 +1,7 @@
 """`transfer-bench audit`."""
 
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 
 import yaml
@@ -10,7 +11,7 @@ from ..audit import plan_audit
 from ..data.module import ImageData
 from ..evaluation.module import Model, as_specs
 from ..files import digest, write_text
-from ..models.loading import ModelSpec
+from ..models.loading import ModelSpec, load_model
 from .base import Parser
 from .run import run_study
 
@@ -37,11 +38,14 @@ def audit(args: Sequence[str]) -> None:
         {key: value for key, value in options.items() if key not in ("out", "wandb")},
     )
     # The plan rests on timings, so it is kept: the same command then resumes the same work.
+    # Other weights must be checked afresh, and another release may choose other attacks.
+    spec = ModelSpec.of(options.model)
+    request |= {"weights": load_model(spec.model_dump()).weights_sha256(), "version": version("transfer-bench")}
     name = f"audit-{digest(request)[:10]}"
     plan = out / name / f"{name}.yaml"
     if not plan.exists():
         study = plan_audit(
-            ModelSpec.of(options.model),
+            spec,
             options.data.as_dict(),
             as_specs(options.surrogates),
             options.budgets,

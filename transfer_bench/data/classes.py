@@ -59,3 +59,8 @@ def _lookup(names: Sequence[str]) -> dict[str, set[int]]:
 
 def _plain(name: str) -> str:
     return re.sub(r"[\s_]+", " ", name).casefold()
+
+
+def reordered(names: Sequence[str] | None, others: Sequence[str] | None) -> bool:
+    """Whether both are the same classes, in different orders."""
+    return list(names or ()) != list(others or ()) and sorted(names or ()) == sorted(others or ())

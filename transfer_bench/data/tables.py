@@ -13,6 +13,7 @@ HEADERS = {
     "label": ("truelabel", "label", "labels", "finelabel", "class", "classid", "classname", "category"),
     "target": ("targetclass", "target", "targetlabel", "targetid", "targetedlabel"),
 }
+NIPS_HEADERS = {"image": "imageid", "label": "truelabel", "target": "targetclass"}
 NOT_A_NAME = r"[+-]?[\d.,\s]+|nan|-?inf|#?n/a|null|#\w+(/0)?[!?]"
 
 
@@ -38,11 +39,21 @@ def read_table(path: Path, first_label: int | None = None) -> LabelTable:
                 raise InputError(f"{path}, line {line}: the {role} is missing.")
         return [row[position].strip() for _, row in rows]
 
+    def first_class(role: str, texts: list[str]) -> int:
+        if all(header.casefold() == NIPS_HEADERS[other] for other, (header, _) in columns.items()):
+            return 1
+        numbers = [_whole_number(text) for other in columns.keys() - {"image"} for text in cells(other)]
+        like_nips = all(plain_header(columns[other][0]) == NIPS_HEADERS[other] for other in ("image", role))
+        if like_nips and 0 not in numbers and _whole_number(texts[0]) is not None:
+            raise InputError(
+                f"{path}: {columns[role][0]!r} may count from 1, as NIPS 2017's column does, or from 0."
+                f" Set --data.first_label, or call the column {role} if it counts from 0."
+            )
+        return 0
+
     def classes(role: str) -> list[int] | list[str] | None:
         if role not in columns:
             return None
-        nips = columns[role][0] in ("truelabel", "targetclass") and columns["image"][0] == "imageid"
-        first = int(nips) if first_label is None else first_label
         texts = cells(role)
         numbers = [_whole_number(text) is not None for text in texts]
         mostly_numbers = 2 * sum(numbers) > len(texts)
@@ -52,6 +63,7 @@ def read_table(path: Path, first_label: int | None = None) -> LabelTable:
                 raise InputError(
                     f"{path}, line {line}: the {role} {text!r} is neither a whole number nor a class name."
                 )
+        first = first_class(role, texts) if first_label is None else first_label
         values = parse_classes(texts, first)
         for (line, _), value in zip(rows, values, strict=True):
             if isinstance(value, int) and value < 0:
@@ -83,10 +95,11 @@ def plain_header(cell: str) -> str:
 
 
 def _find_header(path: Path, lines: list[str]) -> tuple[list[tuple[int, list[str]]], dict[str, tuple[str, int]]]:
-    """The numbered rows under the first header, and the name and position of each role's column."""
+    """The numbered rows under the first header, and the typed name and position of each role's column."""
     for start, line in enumerate(lines[:10]):
         for delimiter in ",;\t":
-            names = [plain_header(cell) for cell in next(csv.reader([line], delimiter=delimiter))]
+            typed = next(csv.reader([line], delimiter=delimiter))
+            names = list(map(plain_header, typed))
             found = {role: next((h for h in headers if h in names), "") for role, headers in HEADERS.items()}
             columns = {role: (header, names.index(header)) for role, header in found.items() if header}
             if "image" not in columns or len(columns) < 2:
@@ -101,5 +114,5 @@ def _find_header(path: Path, lines: list[str]) -> tuple[list[tuple[int, list[str
             rows = [(start + 1 + reader.line_num, row) for row in reader if "".join(row).strip()]
             if long := [number for number, row in rows if "".join(row[len(names) :]).strip()]:
                 raise InputError(f"{path}, line {long[0]}: more cells than the header has.")
-            return rows, columns
+            return rows, {role: (typed[place].strip(), place) for role, (_, place) in columns.items()}
     raise InputError(f"{path} needs a header with the columns image, and label or target.")

@@ -8,13 +8,14 @@ from scipy.stats import binom
 from torch import Tensor
 
 from ..attacks.api import shared_class_count
+from ..data.classes import reordered
 from ..data.module import Scanned
 from ..errors import InputError
-from ..files import own_code
 from ..models.classifier import Classifier, InputSize
 from ..models.inference import logits_of
 from ..models.loading import ModelSpec
 from ..models.tuning import Precision
+from ..plugins import own_code
 from .store import Store
 
 
@@ -49,7 +50,7 @@ class Lineup:
             names, first = model.class_names or [], named[0].class_names or []
             if len(names) != self.classes:
                 raise InputError(f"{model.name} has {self.classes} classes but {len(names)} class_names.")
-            if names != first and sorted(names) == sorted(first):
+            if reordered(names, first):
                 raise InputError(f"{model.name} and {named[0].name} have the same classes in different orders.")
         return named[0].class_names if named else None
 

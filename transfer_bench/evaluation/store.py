@@ -30,7 +30,7 @@ class Store:
         self.kept = LRUCache[Hashable, Kept](KEPT_BYTES, attrgetter("value.nbytes")) if study else None
         self.sha256: dict[Classifier, str] = {}
         self._models: dict[Hashable, Classifier] = {}
-        self._surrogates: dict[Hashable, Surrogate] = {}
+        self._surrogates = LRUCache[Hashable, Surrogate](TUNED_COPIES)
         self._logits = LRUCache[Hashable, Tensor](LOGIT_BYTES, _logit_bytes)
 
     def model(self, spec: ModelSpec, input_size: InputSize, device: torch.device) -> Classifier:
@@ -42,11 +42,9 @@ class Store:
 
     def surrogate(self, model: Classifier, example: Tensor, precision: Precision) -> Surrogate:
         key = model, example.shape, example.device, precision
-        kept = self._surrogates.pop(key, None)
-        self._surrogates[key] = kept.refreshed() if kept else Surrogate(model, example, precision)
-        if len(self._surrogates) > TUNED_COPIES:
-            del self._surrogates[next(iter(self._surrogates))]
-        return self._surrogates[key]
+        if key not in self._surrogates:
+            self._surrogates[key] = Surrogate(model, example, precision)
+        return self._surrogates[key].refreshed()
 
     def logits(self, model: Classifier, images: Hashable, compute: Callable[[], Tensor]) -> Tensor:
         """The model's logits for the clean images that `images` identifies."""

@@ -19,8 +19,7 @@ class CudnnConv2d(FrozenConv2d):
 
     def input_gradient(self, gradient: Tensor, shape: torch.Size) -> Tensor:
         if self.is_stem:
-            padding = [size - 1 for size in self.stem_weight.shape[2:]]
-            return self.from_blocks(F.conv2d(gradient, self.stem_weight, padding=padding), shape)
+            return self.from_blocks(F.conv2d(gradient, self.stem_weight, padding=self.stem_padding), shape)
         axes = zip(shape[2:], self.padding, self.kernel_size, self.stride, strict=True)
         unread = [(side + 2 * pad - size) % step for side, pad, size, step in axes]
         return F.conv_transpose2d(gradient, self.weight, None, self.stride, self.padding, unread)

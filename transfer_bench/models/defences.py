@@ -5,7 +5,6 @@ Those with no useful derivative pass gradients straight through, so that they ca
 
 import io
 import zlib
-from collections.abc import Mapping
 from random import Random
 from typing import Annotated, Any
 
@@ -17,14 +16,11 @@ from torch.nn import functional as F
 from torchvision.transforms.v2 import functional as TF
 
 from ..catalog import DEFENCES
-from ..errors import InputError, blaming, unknown
-from ..files import import_object
+from ..errors import blaming
+from ..plugins import name_and_settings, users_own
+from .operations import placed, with_gradient_of
 
 DefenceRef = str | dict[str, dict[str, Any] | None]
-
-
-def _straight_through(images: Tensor, changed: Tensor) -> Tensor:
-    return changed.detach() + (images - images.detach())
 
 
 def _bytes(images: Tensor) -> Tensor:
@@ -42,7 +38,7 @@ class Jpeg(nn.Module):
         for pixels in _bytes(images):
             TF.to_pil_image(pixels).save(file := io.BytesIO(), "JPEG", quality=self.quality)
             decoded.append(TF.pil_to_tensor(Image.open(file)))
-        return _straight_through(images, torch.stack(decoded).to(images) / 255)
+        return with_gradient_of(torch.stack(decoded).to(images) / 255, images)
 
 
 class BitDepth(nn.Module):
@@ -52,7 +48,7 @@ class BitDepth(nn.Module):
         self.steps = 2**bits - 1
 
     def forward(self, images: Tensor) -> Tensor:
-        return _straight_through(images, (images * self.steps).round() / self.steps)
+        return with_gradient_of((images * self.steps).round() / self.steps, images)
 
 
 class Median(nn.Module):
@@ -78,38 +74,27 @@ class ResizePad(nn.Module):
         self.smallest = smallest
 
     def forward(self, images: Tensor) -> Tensor:
-        (height, width), placed = images.shape[2:], []
+        (height, width), framed = images.shape[2:], []
         for image, pixels in zip(images.split(1), _bytes(images), strict=True):
             draw = Random(zlib.crc32(pixels.numpy().data))
             scale = draw.uniform(self.smallest, 1)
             rows, columns = max(1, int(height * scale)), max(1, int(width * scale))
             top, left = draw.randint(0, height - rows), draw.randint(0, width - columns)
             small = F.interpolate(image, (rows, columns), mode="bilinear")
-            placed.append(F.pad(small, (left, width - columns - left, top, height - rows - top)))
-        return torch.cat(placed)
+            framed.append(placed(small, top, left, (height, width)))
+        return torch.cat(framed)
 
 
 BUILT_IN = dict(zip(DEFENCES, (Jpeg, BitDepth, ResizePad, Median), strict=True))
 
 
-def unpack(defence: DefenceRef) -> tuple[str, Mapping[str, Any]]:
-    """The name and settings in `name` or `{name: {setting: value}}`."""
-    if isinstance(defence, str):
-        return defence, {}
-    if len(defence) != 1:
-        raise InputError(f"A defence is written as name or {{name: {{setting: value}}}}, not {defence}.")
-    [(name, settings)] = defence.items()
-    return name, settings or {}
-
-
 def label(defence: DefenceRef) -> str:
-    name, settings = unpack(defence)
+    name, settings = name_and_settings("defence", defence)
     return " ".join([name.rpartition(":")[2], *(f"{key}={value}" for key, value in settings.items())])
 
 
 def build(defence: DefenceRef) -> nn.Module:
-    name, settings = unpack(defence)
-    if name not in BUILT_IN and not set(name) & set(":."):
-        raise unknown("defence", name, BUILT_IN)
+    name, settings = name_and_settings("defence", defence)
+    kind = BUILT_IN.get(name) or users_own("defence", name, BUILT_IN)
     with blaming(f"Bad settings for the defence {name}"):
-        return (BUILT_IN.get(name) or import_object(name))(**settings)
+        return kind(**settings)

@@ -70,6 +70,10 @@ class FrozenConv2d(nn.Conv2d):
         blocks = F.pixel_unshuffle(F.pad(self.weight, (0, width % 2, 0, height % 2, 0, 4 - self.in_channels)), 2)
         return turned(blocks).contiguous(memory_format=torch.channels_last)
 
+    @property
+    def stem_padding(self) -> list[int]:
+        return [size - 1 for size in self.stem_weight.shape[2:]]
+
     def from_blocks(self, blocks: Tensor, shape: torch.Size) -> Tensor:
         full, (top, left) = F.pixel_shuffle(blocks, 2)[:, : self.in_channels], self.padding
         return F.pad(full, (-left, shape[3] + left - full.shape[3], -top, shape[2] + top - full.shape[2]))

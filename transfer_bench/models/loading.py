@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict
 from torch import nn
 
 from ..errors import InputError, blaming, unknown
-from ..files import CHECKPOINTS, import_object
+from ..files import CHECKPOINTS
+from ..plugins import import_object
 from . import checkpoint, defences, weights
 from .classifier import Classifier, Ensemble, InputSize
 from .defences import DefenceRef

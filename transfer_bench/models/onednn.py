@@ -140,7 +140,7 @@ class OnednnConv2d(FrozenConv2d):
 
     @cached_property
     def stem_kernel(self) -> Packed:
-        return Packed(self.stem_weight.detach, padding=[size - 1 for size in self.stem_weight.shape[2:]])
+        return Packed(self.stem_weight.detach, padding=self.stem_padding)
 
     def input_gradient(self, gradient: Tensor, shape: torch.Size) -> Tensor:
         if self.stride == (1, 1):

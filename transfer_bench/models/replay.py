@@ -53,8 +53,8 @@ def _record(network: nn.Module, sample: Tensor) -> Network:
         torch.clear_autocast_cache()
         torch.set_autocast_cache_enabled(False)
         # The recording must own cuBLAS's workspace: Lightning frees the shared one after each run.
-        torch._C._cuda_clearCublasWorkspaces()  # type: ignore[attr-defined]
-        restore.callback(torch._C._cuda_clearCublasWorkspaces)  # type: ignore[attr-defined]
+        torch._C._cuda_clearCublasWorkspaces()
+        restore.callback(torch._C._cuda_clearCublasWorkspaces)
         wrapper = nn.Sequential(network)  # whose `forward` is replaced
         torch.cuda.make_graphed_callables(wrapper, (sample,), num_warmup_iters=0)
     return wrapper

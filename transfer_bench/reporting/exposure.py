@@ -57,7 +57,9 @@ def exposure(records: pd.DataFrame) -> Exposure:
         sentences.append(f"If each pixel may change by {budget}, an attacker turns {_share(worst)} wrong.{blind}")
     others = records[records["surrogate"] != records["victim"]]
     if others.empty:
-        sentences.append("No transfer attack ran: give --surrogates, or labelled images of every class.")
+        sentences.append(
+            "No transfer attack ran: give --surrogates, or labelled images of every class in the model's order."
+        )
     elif (accuracy := (others["surrogate_prediction"] == others["label"]).mean()) < 0.5:
         sentences.append(f"The surrogates get only {accuracy:.0%} of the images right, so transfer is understated.")
     return Exposure([*sentences, CAVEAT], _flags(fooled, own), shares, images)

@@ -16,12 +16,12 @@ from ..attacks.plan import Plan
 from ..catalog import ARCHITECTURES
 from ..data.module import ImageData
 from ..errors import InputError, blaming
-from ..files import own_code
 from ..models import architectures
 from ..models.classifier import Classifier, in_eval_mode
 from ..models.loading import load_model
 from ..models.replay import Replays
 from ..models.surrogate import Surrogate
+from ..plugins import own_code
 from ..seeding import derive, generator
 from .muon import Muon
 
@@ -79,8 +79,9 @@ class ClassifierTraining(LightningModule):
         self.arch, self.width, self.learning_rate, self.shift, self.flip = arch, width, learning_rate, shift, flip
         if attack is None and (epsilon, steps, options) != (None, None, None):
             raise InputError("model.epsilon, steps and options belong to adversarial training: set model.attack too.")
-        fixed: dict[str, Any] = {"targeted": False, "norm": "linf", "rounding": False, "step_size": None, "helpers": 0}
-        self.plan = None if attack is None else Plan(attack, options or {}, epsilon=epsilon, steps=steps, **fixed)
+        self.plan = (
+            None if attack is None else Plan(attack, options or {}, epsilon=epsilon, steps=steps, rounding=False)
+        )
         self.surrogate: Surrogate | None = None
         self.replays: Replays | None = None
         self.optimizer, self.start_from = optimizer, start_from

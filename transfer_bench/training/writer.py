@@ -48,8 +48,11 @@ class CheckpointWriter(Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         team.leader_does(self._open)
-        if not all(team.gather((self.folder / "settings.json").exists())):
-            raise InputError(f"Some processes do not see {self.folder}. All nodes must share that folder.")
+        stored = self.folder / "settings.json"
+        if not all(team.gather(stored.exists() and json.loads(stored.read_text()) == self.settings)):
+            raise InputError(
+                f"Some processes do not see this run in {self.folder}. All need that folder, and the same data."
+            )
         if self.wandb != "disabled":
             logger = tracking.start(self.wandb, self.folder, self.path.stem, "fit", self.group, self.settings)
             trainer.loggers = [*trainer.loggers, logger]

@@ -6,8 +6,7 @@ from importlib import import_module
 from torch import nn
 
 from ...catalog import ARCHITECTURES
-from ...errors import unknown
-from ...files import import_object
+from ...plugins import users_own
 from .common import Blueprint
 
 __all__ = ["Blueprint", "build", "builder"]
@@ -17,9 +16,7 @@ def builder(arch: str) -> Callable[[Blueprint], nn.Module]:
     """One of ours by name, or the user's own function by its import path."""
     if arch in ARCHITECTURES:
         return import_module(f".{arch}", __name__).build
-    if not set(arch) & set(":."):
-        raise unknown("architecture", arch, ARCHITECTURES)
-    return import_object(arch)
+    return users_own("architecture", arch, ARCHITECTURES)
 
 
 def build(blueprint: Blueprint) -> nn.Module:
