@@ -52,8 +52,9 @@ def main() -> None:
     table: list[list[object]] = [["Surrogate", "Goal", "White-box (%)", "Change", "Transfer (%)", "Change"]]
     for (index, model), targeted in product(enumerate(models[: len(options.surrogates)]), (False, True)):
         hits: dict[str, list[torch.Tensor]] = {"32": [], "bf16": []}
+        classes = logits_of(model, chunks[0][0][:1]).shape[1]
         for precision, (clean, rows) in product(hits, chunks):
-            labels, classes = torch.tensor(images.labels[rows.start : rows.stop], device=device), len(model.class_names)
+            labels = torch.tensor(images.labels[rows.start : rows.stop], device=device)
             targets = (labels + classes // 2) % classes if targeted else None
             settings = {"targets": targets, "epsilon": options.budgets[targeted], "steps": options.steps}
             with arithmetic():

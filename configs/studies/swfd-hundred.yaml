@@ -1,4 +1,4 @@
-title: "SWFD, SU and DTMI from ResNet-50 on 100 images"
+title: "SWFD, SU and DTMI from ResNet-50, on the second hundred NIPS images"
 extends: common/hundred.yaml
 model: {steps: 300}
 grid:
@@ -9,5 +9,3 @@ report:
     - {text: "With CE at 300 steps, SWFD beats SU", method: swfd, baseline: su}
     - {text: "With CE at 300 steps, SU beats DTMI", method: su, baseline: dtmi}
     - {text: "With CE at 300 steps, SWFD leads DTMI by 20 points or more (paper: 32)", method: swfd, baseline: dtmi, points: 20}
-scales:
-  small: {data: {limit: 10}}

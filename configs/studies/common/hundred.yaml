@@ -10,4 +10,4 @@ models:
 model: {surrogate: Res50, targeted: true, epsilon: 16/255, probes: []}
 report: {measures: [all]}
 scales:
-  small: {data: {limit: 20}}
+  small: {data: {limit: 20, batch_size: 20}}
