@@ -94,7 +94,7 @@ def test_cells_share_maps_and_gradients_and_their_records_do_not_show_it(monkeyp
         "grid": {"epsilon": [0.1, 0.3], "attack": "sensitive", "options.threshold": [0.2, 0.6]},
     }
     rows, forward = [], Surrogate.__call__
-    monkeypatch.setattr(Surrogate, "__call__", lambda self, x, *more: rows.append(len(x)) or forward(self, x, *more))
+    monkeypatch.setattr(Surrogate, "__call__", lambda self, images: rows.append(len(images)) or forward(self, images))
     run("all", study)
     assert sum(rows) == 4 + 2 * 4  # one map, and one gradient for each threshold
     run("last", study | {"grid": {"epsilon": 0.3, "attack": "sensitive", "options.threshold": 0.6}}, "--out alone")

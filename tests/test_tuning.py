@@ -11,7 +11,7 @@ from torchvision import models
 
 import transfer_bench as tb
 from transfer_bench.catalog import ARCHITECTURES
-from transfer_bench.models import architectures, onednn, tuning
+from transfer_bench.models import architectures, convolution, tuning
 from transfer_bench.models.folding import foldable_pairs
 from transfer_bench.models.inference import logits_of
 from transfer_bench.models.surrogate import Surrogate
@@ -19,14 +19,14 @@ from transfer_bench.models.surrogate import Surrogate
 from .nets import with_statistics
 from .plain import grad
 
-x86 = pytest.mark.skipif(not onednn.available(torch.device("cpu")), reason="needs oneDNN on x86")
+x86 = pytest.mark.skipif(not convolution.available(torch.device("cpu")), reason="needs oneDNN on x86")
 
 
 @pytest.fixture(autouse=True, scope="module")
 def packed_however_small():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(onednn, "MIN_PRODUCTS", 0)
-        patch.setattr(onednn, "MIN_LINEAR_WEIGHTS", 0)
+        patch.setattr(convolution, "MIN_PRODUCTS", 0)
+        patch.setattr(convolution, "MIN_LINEAR_WEIGHTS", 0)
         yield
 
 
@@ -128,52 +128,6 @@ def test_a_view_that_fails_only_on_several_images_is_seen():
     torch.testing.assert_close(logits_of(tb.Classifier(net), images), net(images))
 
 
-def in_place(net, x):
-    total = alias = 1 - x
-    total += usual(net, x)
-    return F.relu(total) + alias
-
-
-def storing(net, x):
-    net.kept = net.conv(x)
-    return F.relu(net.conv(1 - x))
-
-
-# Each body, and whether its convolution may take over the ReLU.
-RECTIFIED = {
-    "plain": (lambda n, x: F.relu(usual(n, x)), True),
-    "residual": (lambda n, x: F.relu(x + usual(n, x)), True),
-    "broadcast residual": (lambda n, x: F.relu(usual(n, x) + x.mean(1, keepdim=True)), True),
-    "constant residual": (lambda n, x: torch.relu(usual(n, x) + 0.1), True),
-    "doubled": (lambda n, x: F.relu((y := usual(n, x)) + y), False),
-    "output used twice": (lambda n, x: F.relu(y := usual(n, x)) - y, False),
-    "sum used twice": (lambda n, x: F.relu(y := x + usual(n, x)) - y, False),
-    "sum in place": (in_place, False),
-    "stores a feature": (storing, False),
-}
-
-
-@x86
-@pytest.mark.parametrize("case", RECTIFIED)
-def test_a_relu_is_fused_only_where_that_changes_nothing(case):
-    torch.manual_seed(0)
-    (body, fuses), images, asked = RECTIFIED[case], torch.rand(3, 3, 8, 8), []
-    tuned = assert_same_function(with_statistics(Tricky(body)).requires_grad_(False), images)
-    conv = tuned.layer("conv", unfold=False)
-    with conv.register_forward_pre_hook(lambda layer, args, named: asked.append(bool(named)), with_kwargs=True):
-        tuned(images)
-    assert any(asked) == fuses
-
-
-@pytest.mark.parametrize("layer", ["layer1.0.conv2", "layer1.0.bn2", "layer1.0.relu"])
-def test_a_hook_inside_a_fused_run_sees_its_own_layer(layer, resnet, photos):
-    tuned = Surrogate(resnet, photos[0], "32")
-    with resnet.module.get_submodule(layer).register_forward_hook(lambda layer, inputs, output: 0.3 - output):
-        expected = resnet(photos[0])
-    with tuned.rewrite(layer, lambda output: 0.3 - output):
-        torch.testing.assert_close(tuned(photos[0]), expected)
-
-
 def test_a_folded_layer_gives_its_own_output_when_asked(resnet, photos):
     features = Surrogate(resnet, photos[0], "32").trace(photos[0], ["bn1", "conv1"]).features
     torch.testing.assert_close(features["conv1"], resnet.module.conv1(photos[0]))
@@ -205,8 +159,8 @@ def test_winograd_and_stem_match_float64(size):
 @pytest.mark.parametrize("shape", [(1, 1, 20), (3, 7, 20), (2, 4, 5, 20)])
 def test_frozen_linear_layers_match_float64(shape):
     layer, x, weights = nn.Linear(20, 33).requires_grad_(False), torch.randn(shape), torch.randn(*shape[:-1], 33)
-    tuning.speed_up(layer, tuning.kernels_for(torch.device("cpu"), torch.float32))
-    assert isinstance(layer, onednn.OnednnLinear)
+    convolution.speed_up(layer)
+    assert isinstance(layer, convolution.FrozenLinear)
     torch.testing.assert_close(layer(x), (x.double() @ layer.weight.double().T + layer.bias).float())
     expected = (weights.double() @ layer.weight.double()).float()
     torch.testing.assert_close(grad(lambda p: layer(p).mul_(weights), x), expected)
@@ -214,8 +168,8 @@ def test_frozen_linear_layers_match_float64(shape):
 
 def check_convolution(conv, size):
     conv.requires_grad_(False)
-    tuning.speed_up(conv, tuning.kernels_for(torch.device("cpu"), torch.float32))
-    assert isinstance(conv, onednn.OnednnConv2d)
+    convolution.speed_up(conv)
+    assert isinstance(conv, convolution.FrozenConv2d)
 
     def exact(x):
         return F.conv2d(

@@ -161,13 +161,13 @@ def overhead(bench: Bench) -> Iterator[Row]:
 
         with patch.object(Surrogate, "__call__", autospec=True, side_effect=forward) as calls:
             whole()
-        inputs = [(call.args[1].detach().requires_grad_(), call.args[2]) for call in calls.call_args_list]
+        inputs = [call.args[1].detach().requires_grad_() for call in calls.call_args_list]
         job = plan.job(images, labels, None, [surrogate], [], 0)
         maps = len(list(job.pieces(images))) if name in ("swfd", "ata") else 0
 
-        def bare(inputs: list[tuple[Tensor, Any]] = inputs, maps: int = maps) -> None:
-            for index, (batch, replay) in enumerate(inputs):
-                logits = surrogate(batch, replay)
+        def bare(inputs: list[Tensor] = inputs, maps: int = maps) -> None:
+            for index, batch in enumerate(inputs):
+                logits = surrogate(batch)
                 if index >= maps:  # a clean map needs next to no backward pass
                     gradient_of(logits[:, 0], batch)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,8 +20,6 @@ from .parts import Patch, Share, together
 
 class SkipGradient(Patch):
     """SGM: scale the gradient through each residual branch by `gamma`, except in a ResNet stage's first block."""
-
-    steady: ClassVar[bool] = True
 
     gamma: Share | None = None
 
@@ -70,8 +68,6 @@ class BlurredStrides(Patch):
     mean over the grid's offsets, at no cost in passes.
     """
 
-    steady: ClassVar[bool] = True
-
     def bind(self, job: Job, model: Surrogate) -> Callable[[Piece], AbstractContextManager[Any]]:
         def strided(layer: nn.Module) -> bool:
             reads_image = isinstance(layer, nn.Conv2d) and layer.in_channels <= max(3, job.images.shape[1])
@@ -104,8 +100,6 @@ class SmoothBackward(Patch):
 
     `start` defaults to the second block of stage 3, or to what follows stage 3 if that has no blocks.
     """
-
-    steady: ClassVar[bool] = True
 
     start: str | None = None
 

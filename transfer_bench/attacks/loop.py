@@ -72,15 +72,13 @@ class Iterative(Attack):
         logits = any(objective.reads_logits for objective in self.objectives)
         # Where nothing tells an image's rows apart, a small chunk's copies can fill a piece together.
         stackable = len(canvases) == 1 and not patches and all(isinstance(term, OnLogits) for term in self.objectives)
-        steady = all(patch.steady for patch in self.patches) and not own_code([*self.patches, *self.objectives])
-        replay = repr(self.patches) if steady and len(set(job.surrogates)) == len(job.surrogates) else None
 
         def through_surrogates(inputs: Tensor, delta: Tensor, piece: Piece) -> Tensor:
             """The gradient in this piece's inputs. What a score takes from `delta` directly lands in `delta.grad`."""
             inputs = inputs[piece.rows].detach().requires_grad_()
             with together(patch(piece) for patch in patches):
                 traces = [
-                    model.trace(inputs, names, logits=logits, replay=replay)
+                    model.trace(inputs, names, logits=logits)
                     for model, names in zip(job.surrogates, layers, strict=True)
                 ]
                 seen = Seen(

@@ -85,9 +85,6 @@ class View(Part):
 class Patch(Part):
     """A change to a surrogate's forward or backward pass, which lasts for one `with` block around one piece."""
 
-    steady: ClassVar[bool] = False
-    """The change depends on the settings alone, so a GPU may record one pass and replay it."""
-
     def bind(self, job: Job, model: Surrogate) -> Callable[[Piece], AbstractContextManager[Any]]:
         raise NotImplementedError
 

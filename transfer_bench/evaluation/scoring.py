@@ -15,8 +15,7 @@ SSIM_WINDOW = 11
 
 
 def distances(images: Tensor, adversarial: Tensor, *, rounded: bool) -> dict[str, Any]:
-    device = images.device if images.is_cuda else "cpu"  # not every accelerator has float64
-    change = adversarial.to(device).double() - images.to(device).double()
+    change = adversarial.cpu().double() - images.cpu().double()
     if rounded:  # without float32's error, so that 8/255 is recorded as 8/255
         change = (change * 255).round() / 255
     ssim = None

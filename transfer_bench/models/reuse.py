@@ -26,19 +26,9 @@ _kept: WeakKeyDictionary[nn.Module, tuple[Any, Surrogate]] = WeakKeyDictionary()
 
 
 class _State(pickle.Pickler):
-    """Writes out all that a copy of an object would hold. The bytes are only ever compared.
-
-    Tensors on a GPU stay there, in `on_device`: fetching them would take longer than a short attack.
-    """
-
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.on_device: list[Tensor] = []
+    """Writes out all that a copy of an object would hold. The bytes are only ever compared."""
 
     def reducer_override(self, item: Any) -> Any:
-        if isinstance(item, Tensor) and item.is_cuda:
-            self.on_device.append(item)
-            return str, (tuple(item.shape), str(item.dtype))
         if isinstance(item, Tensor):
             values = (item if item.dtype != torch.bfloat16 else item.float()).contiguous().numpy(force=True)
             return str, (values.shape, values.dtype.char, xxh3_128_digest(values.data))
@@ -53,24 +43,13 @@ class _State(pickle.Pickler):
         return NotImplemented
 
 
-def _state(model: Classifier) -> tuple[bytes, ...] | None:
-    pickler = _State(written := io.BytesIO())
+def _state(model: Classifier) -> bytes | None:
+    written = io.BytesIO()
     try:
-        pickler.dump(model)
-        return written.getvalue(), _checksums(pickler.on_device) if pickler.on_device else b""
+        _State(written).dump(model)
     except Exception:
         return None
-
-
-@torch.no_grad()
-def _checksums(tensors: list[Tensor]) -> bytes:
-    """For each run of their bytes, the sum of its words times fixed random numbers, modulo 2**64."""
-    run, like = 1 << 16, tensors[0]
-    raw = [tensor.reshape(-1).view(torch.uint8) for tensor in tensors]
-    raw.append(like.new_zeros(-sum(map(len, raw)) % (4 * run), dtype=torch.uint8))
-    factors = torch.randint(1 << 62, [run], generator=torch.Generator(like.device).manual_seed(0), device=like.device)
-    blocks = torch.cat(raw).view(torch.int32).view(-1, run).split(512)
-    return torch.cat([(block * factors).sum(1) for block in blocks]).numpy(force=True).tobytes()
+    return written.getvalue()
 
 
 @contextmanager

@@ -24,8 +24,6 @@ Larger pieces fall out of the last-level cache; smaller ones read the weights fr
 """
 GPU_MEMORY_SHARE = 0.15
 """The share of a GPU's memory for one piece's convolution and linear outputs. Other layers take as much again."""
-REPLAY_BYTES = 2.5e9
-"""A pass whose outputs are larger keeps a GPU busy without being recorded."""
 
 
 class Trace(NamedTuple):
@@ -37,10 +35,6 @@ class Trace(NamedTuple):
 
 class _Enough(Exception):
     """Ends a forward pass once every layer that was asked for has run."""
-
-
-def _piece_bytes(images: Tensor) -> float:
-    return GPU_MEMORY_SHARE * torch.cuda.get_device_properties(images.device).total_memory
 
 
 class Surrogate:
@@ -104,30 +98,20 @@ class Surrogate:
         self._tuned.refold()
         return self
 
-    def __call__(self, images: Tensor, replay: Hashable = None) -> Tensor:
-        """With `replay`, which stands for the hooks now in place, a GPU may run a recording of an earlier such pass.
-
-        At most one backward pass may then follow, and it must come before the next call.
-        """
+    def __call__(self, images: Tensor) -> Tensor:
         self.passes += len(images)
-        small = images.is_cuda and len(images) * self._bytes(images) < min(REPLAY_BYTES, _piece_bytes(images) / 4)
-        output = self._tuned(images, replay if small else None)
+        output = self._tuned(images)
         return output.clamp_min(1e-37).log() if self.ends_in_softmax else output
 
     def piece_size(self, images: Tensor) -> int:
         """How many such images to send through at once."""
         if self._mixes_images:
             return len(images)
+        growth = 1 if self.classifier.input_size else images.shape[2] * images.shape[3] / self._pixels
         if images.is_cuda:
-            return max(1, int(_piece_bytes(images) / self._bytes(images)))
-        return max(2, int(CPU_PIECE_VALUES[self._tuned.dtype] / (self._largest * self._growth(images))))
-
-    def _growth(self, images: Tensor) -> float:
-        return 1 if self.classifier.input_size else images.shape[2] * images.shape[3] / self._pixels
-
-    def _bytes(self, images: Tensor) -> float:
-        """Of one image's convolution and linear outputs."""
-        return self._total * self._growth(images) * self._tuned.dtype.itemsize
+            memory = torch.cuda.get_device_properties(images.device).total_memory
+            return max(1, int(GPU_MEMORY_SHARE * memory / (self._total * growth * self._tuned.dtype.itemsize)))
+        return max(2, int(CPU_PIECE_VALUES[self._tuned.dtype] / (self._largest * growth)))
 
     def takes(self, size: tuple[int, ...], like: Tensor) -> bool:
         """Whether the network accepts this height and width. One with a flattening head may take only its own."""
@@ -153,9 +137,7 @@ class Surrogate:
         """
         return self.layer(layer, unfold=unfold).register_forward_hook(lambda module, inputs, output: change(output))
 
-    def trace(
-        self, images: Tensor, layers: Sequence[str] = (), *, logits: bool = True, replay: Hashable = None
-    ) -> Trace:
+    def trace(self, images: Tensor, layers: Sequence[str] = (), *, logits: bool = True) -> Trace:
         """Without `logits`, no layer after the last of `layers` runs, and the trace's logits are empty."""
         features: dict[str, Tensor] = {}
 
@@ -171,7 +153,7 @@ class Surrogate:
         with ExitStack() as hooks, suppress(_Enough):
             for name in dict.fromkeys(layers):
                 hooks.enter_context(self.rewrite(name, partial(keep, name)))
-            outputs = self(images, None if layers else replay)
+            outputs = self(images)
         if silent := set(layers) - features.keys():
             raise InputError(f"The layer {min(silent)!r} of {self.name} does not run in its forward pass.")
         return Trace(outputs, features)

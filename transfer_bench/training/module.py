@@ -19,7 +19,6 @@ from ..errors import InputError, blaming
 from ..models import architectures
 from ..models.classifier import Classifier, in_eval_mode
 from ..models.loading import load_model
-from ..models.replay import Replays
 from ..models.surrogate import Surrogate
 from ..plugins import own_code
 from ..seeding import derive, generator
@@ -37,8 +36,7 @@ def augment(images: Tensor, shift: int, flip: bool, rng: torch.Generator) -> Ten
     if flip:
         columns = torch.where(torch.rand(count, 1, generator=rng) < 0.5, columns.flip(1), columns)
     padded = F.pad(images, [shift] * 4).permute(0, 2, 3, 1)
-    places = torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]
-    return padded[tuple(place.to(images.device, non_blocking=images.is_cuda) for place in places)].permute(0, 3, 1, 2)
+    return padded[torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)
 
 
 class ClassifierTraining(LightningModule):
@@ -83,7 +81,6 @@ class ClassifierTraining(LightningModule):
             None if attack is None else Plan(attack, options or {}, epsilon=epsilon, steps=steps, rounding=False)
         )
         self.surrogate: Surrogate | None = None
-        self.replays: Replays | None = None
         self.optimizer, self.start_from = optimizer, start_from
         self.origin: dict[str, str] = {}
 
@@ -147,17 +144,7 @@ class ClassifierTraining(LightningModule):
             return 255 * plan.threat.apply(images, strength * plan.final(job))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        images = (pixels / 255).to(self.dtype, memory_format=torch.channels_last)
-        return self.replays(images, None) if self.replays and self.training else self.classifier(images)
-
-    def on_train_start(self) -> None:
-        """A recorded pass overwrites its last gradients, so it suits neither their accumulation nor their exchange."""
-        alone = self.trainer.world_size == self.trainer.accumulate_grad_batches == 1
-        if self.device.type == "cuda" and alone and self.arch in ARCHITECTURES:
-            self.replays = Replays(self.classifier)
-
-    def on_train_end(self) -> None:
-        self.replays = None
+        return self.classifier((pixels / 255).to(self.dtype, memory_format=torch.channels_last))
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         pixels, labels = batch

@@ -7,12 +7,14 @@ every call, and multiplications.
 import platform
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.grad import conv2d_input
 
-from .frozen import Frozen, FrozenConv2d, turned
+from .folding import is_plain
 
 TILE, PATCH = 4, 6
 # Interpolation points whose rounding error in float32 is about that of a direct convolution.
@@ -42,18 +44,15 @@ class Packed:
         self.by_shape: dict[tuple[int, ...], Tensor] = {}
         self.by_order: dict[bytes, Tensor] = {}
 
-    def __call__(self, x: Tensor, rectify: bool = False, shortcut: Tensor | None = None) -> Tensor:
+    def __call__(self, x: Tensor) -> Tensor:
         onednn, key = torch.ops.mkldnn, (torch.get_num_threads(), *x.shape)
         if key not in self.by_shape:
             weight = self.weight().contiguous(memory_format=torch.channels_last)
             packed = onednn._reorder_convolution_weight(weight, *self.geometry, x.shape)
             order = onednn._get_mkldnn_serialized_md(packed).numpy().tobytes()
             self.by_shape[key] = self.by_order.setdefault(order, packed)
-        x, layer = x.contiguous(memory_format=torch.channels_last), (self.by_shape[key], self.bias, *self.geometry)
-        if shortcut is None:
-            return onednn._convolution_pointwise.default(x, *layer, "relu" if rectify else "none", [], "")
-        shortcut = shortcut.contiguous(memory_format=torch.channels_last)
-        return onednn._convolution_pointwise.binary(x, shortcut, *layer, "add", 1.0, "relu", [], "")
+        x = x.contiguous(memory_format=torch.channels_last)
+        return onednn._convolution_pointwise(x, self.by_shape[key], self.bias, *self.geometry, "none", [], "")
 
 
 @cache
@@ -96,12 +95,12 @@ class Winograd:
         wide = all(channels >= MIN_CHANNELS and channels % 16 == 0 for channels in conv.weight.shape[:2])
         return wide and (conv.kernel_size, conv.stride, conv.padding) == ((3, 3), (1, 1), (1, 1))
 
-    def __call__(self, x: Tensor, rectify: bool = False, shortcut: Tensor | None = None) -> Tensor:
+    def __call__(self, x: Tensor) -> Tensor:
         count, channels, height, width = x.shape
         rows, columns = -(-height // TILE), -(-width // TILE)
         tiles = count * rows * columns
         if tiles < MIN_TILES or min(height, width) < TILE:
-            return self.direct(x, rectify, shortcut)
+            return self.direct(x)
         _, to_points, to_pixels = _transforms()
         padded = x.new_empty(count, rows * TILE + 2, columns * TILE + 2, channels)  # F.pad would write it all twice
         padded[:, 1 : height + 1, 1 : width + 1] = x.permute(0, 2, 3, 1)
@@ -112,18 +111,39 @@ class Winograd:
         blocks = torch.bmm(to_pixels.expand(tiles, -1, -1), products.reshape(tiles, PATCH**2, -1))
         pixels = blocks.view(count, rows, columns, TILE, TILE, -1).transpose(2, 3).flatten(3, 4).flatten(1, 2)
         # Never a view: the next layer may work in place.
-        output = pixels[:, :height, :width].permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last).detach()
-        return (output if shortcut is None else output.add_(shortcut)).relu_() if rectify else output
+        return pixels[:, :height, :width].permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last).detach()
 
 
-class OnednnConv2d(FrozenConv2d):
+def _turned(weight: Tensor) -> Tensor:
+    return weight.flip(2, 3).transpose(0, 1)
+
+
+class _Frozen(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, conv: "FrozenConv2d | FrozenLinear") -> Tensor:
+        ctx.conv, ctx.shape = conv, x.shape
+        return conv.forward_kernel(x)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.conv.input_gradient(gradient, ctx.shape), None
+
+
+class FrozenConv2d(nn.Conv2d):
     """A convolution that prepares its weights, for each direction, on first use."""
 
-    def gains(self, x: Tensor, rectify: bool) -> bool:
-        return x.numel() * self.out_channels * self.kernel_size[0] * self.kernel_size[1] >= MIN_PRODUCTS
+    padding: tuple[int, int]
 
-    def kernel(self, x: Tensor, rectify: bool, shortcut: Tensor | None) -> Tensor:
-        return self.forward_kernel(x, rectify, shortcut)
+    @staticmethod
+    def suits(conv: nn.Conv2d) -> bool:
+        if isinstance(conv.padding, str) or (conv.groups, conv.dilation, conv.padding_mode) != (1, (1, 1), "zeros"):
+            return False
+        return all(pad < size for pad, size in zip(conv.padding, conv.kernel_size, strict=True))
+
+    def forward(self, x: Tensor) -> Tensor:
+        products = x.numel() * self.out_channels * self.kernel_size[0] * self.kernel_size[1]
+        return _Frozen.apply(x, self) if x.ndim == 4 and products >= MIN_PRODUCTS else super().forward(x)
 
     @cached_property
     def forward_kernel(self) -> Packed | Winograd:
@@ -134,13 +154,16 @@ class OnednnConv2d(FrozenConv2d):
     @cached_property
     def backward_kernel(self) -> Packed | Winograd:
         """At stride 1, the input gradient is a convolution with the weights turned round."""
-        weight = partial(turned, self.weight)
+        turned = partial(_turned, self.weight)
         padding = [size - 1 - pad for pad, size in zip(self.padding, self.kernel_size, strict=True)]
-        return Winograd(weight) if Winograd.suits(self) else Packed(weight, padding=padding)
+        return Winograd(turned) if Winograd.suits(self) else Packed(turned, padding=padding)
 
     @cached_property
     def stem_kernel(self) -> Packed:
-        return Packed(self.stem_weight.detach, padding=self.stem_padding)
+        """An image's three channels cannot fill a vector register. A 2x2 block's twelve, padded to sixteen, can."""
+        height, width = self.kernel_size
+        blocks = F.pixel_unshuffle(F.pad(self.weight, (0, width % 2, 0, height % 2, 0, 4 - self.in_channels)), 2)
+        return Packed(partial(_turned, blocks), padding=[size - 1 for size in blocks.shape[2:]])
 
     def input_gradient(self, gradient: Tensor, shape: torch.Size) -> Tensor:
         if self.stride == (1, 1):
@@ -149,8 +172,9 @@ class OnednnConv2d(FrozenConv2d):
             spaced = torch.empty(shape, dtype=gradient.dtype, memory_format=torch.channels_last).zero_()
             spaced[:, :, :: self.stride[0], :: self.stride[1]] = self.backward_kernel(gradient)
             return spaced
-        if self.is_stem:
-            return self.from_blocks(self.stem_kernel(gradient), shape)
+        if self.stride == (2, 2) and self.in_channels <= 4:
+            full, (top, left) = F.pixel_shuffle(self.stem_kernel(gradient), 2)[:, : self.in_channels], self.padding
+            return F.pad(full, (-left, shape[3] + left - full.shape[3], -top, shape[2] + top - full.shape[2]))
         return conv2d_input(shape, self.weight, gradient, self.stride, self.padding)
 
 
@@ -165,18 +189,11 @@ def _on_tokens(weight: Tensor, bias: Tensor | None = None) -> Callable[[Tensor],
     return product
 
 
-class OnednnLinear(nn.Linear):
+class FrozenLinear(nn.Linear):
     """The same for a transformer's linear layers."""
 
-    @staticmethod
-    def suits(layer: nn.Linear) -> bool:
-        return layer.weight.numel() >= MIN_LINEAR_WEIGHTS
-
     def forward(self, x: Tensor) -> Tensor:
-        return Frozen.apply(self, x, False, None) if x.ndim > 2 else super().forward(x)
-
-    def kernel(self, x: Tensor, rectify: bool, shortcut: None) -> Tensor:
-        return self.forward_kernel(x)
+        return _Frozen.apply(x, self) if x.ndim > 2 else super().forward(x)
 
     @cached_property
     def forward_kernel(self) -> Callable[[Tensor], Tensor]:
@@ -193,3 +210,12 @@ class OnednnLinear(nn.Linear):
 def available(device: torch.device) -> bool:
     x86 = platform.machine().lower() in ("x86_64", "amd64")
     return device.type == "cpu" and x86 and torch.backends.mkldnn.is_available()
+
+
+def speed_up(network: nn.Module) -> None:
+    """Give each suitable layer of a frozen network its faster form, in place."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d) and is_plain(layer, nn.Conv2d) and FrozenConv2d.suits(layer):
+            layer.__class__ = FrozenConv2d
+        elif isinstance(layer, nn.Linear) and is_plain(layer, nn.Linear) and layer.weight.numel() >= MIN_LINEAR_WEIGHTS:
+            layer.__class__ = FrozenLinear
