@@ -10,6 +10,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch.nn import functional as F
 
 import transfer_bench as tb
 from transfer_bench.attacks import recipes
@@ -216,6 +217,16 @@ def test_a_failing_pass_leaves_no_hook_and_no_tensor(resnet, photos):
         counts += [tensors()] if batch in (5, 49) else []
     assert counts[1] <= counts[0]
     assert not any(layer._forward_hooks for layer in job.surrogates[0].classifier.modules())
+
+
+def test_layers_inside_timms_folded_norms_keep_their_names(photos):
+    torch.manual_seed(0)
+    model = tb.Classifier(with_statistics(timm.models.DenseNet(4, (1, 1, 1, 1), num_classes=10)))
+    images, labels, name = F.interpolate(photos[0], 64), photos[1], "features.norm0.act"
+    with_name = Surrogate(model, images, "32").trace(images, [name]).features[name]
+    torch.testing.assert_close(with_name, model.module.features[:2](images))
+    for attack in ("prism", "cfm", "ftm"):
+        assert agreement(run(attack, model, images, labels), images) < 0.5
 
 
 @pytest.mark.parametrize("arch", [*ARCHITECTURES, "class-token"])

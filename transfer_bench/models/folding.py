@@ -1,7 +1,7 @@
 """Folding BatchNorm into the convolution before it, only where the network's graph proves that safe."""
 
 import copy
-from collections import Counter
+from collections import Counter, OrderedDict
 from typing import TypeVar
 
 import torch
@@ -28,14 +28,17 @@ def is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
 
 
 def _remainder(norm: nn.Module) -> nn.Module | None:
-    """What is left of a BatchNorm layer once its arithmetic has moved, or None if it cannot move."""
+    """What is left of a BatchNorm layer once its arithmetic has moved, or None if it cannot move.
+
+    Its children keep their names, by which attacks find them.
+    """
     if norm._buffers.get("running_var") is None or norm.training:  # tracing would record an attribute access
         return None
     if is_plain(norm, nn.BatchNorm2d):
         return nn.Identity()
     kind = type(norm)
     if (kind.__module__, kind.__name__) == ("timm.layers.norm_act", "BatchNormAct2d") and is_plain(norm, kind):
-        return nn.Sequential(norm.get_submodule("drop"), norm.get_submodule("act"))
+        return nn.Sequential(OrderedDict((name, norm.get_submodule(name)) for name in ("drop", "act")))
     return None
 
 
