@@ -12,8 +12,8 @@ from torch.nn import functional as F
 
 import transfer_bench as tb
 from transfer_bench.attacks import blocks
-from transfer_bench.attacks.backward import _soft_pool
 from transfer_bench.attacks.features import CamDistance, FeatureImportance
+from transfer_bench.attacks.gates import _soft_pool
 from transfer_bench.attacks.gradcam import clean_cam
 from transfer_bench.attacks.loop import Iterative
 from transfer_bench.attacks.patches import FeatureDrop

@@ -1,5 +1,9 @@
 """Logit-margin, CFM, FTM, S4ST, Everywhere, BSR, MEF and prism, each against a plain version of its formula."""
 
+import math
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.ndimage
@@ -11,6 +15,8 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as TF
 
 import transfer_bench as tb
+from transfer_bench.attacks import Iterative, Logit
+from transfer_bench.attacks.gates import SoftGates
 from transfer_bench.attacks.zoom import BlockZoom
 
 from . import plain
@@ -222,6 +228,25 @@ class BlurredBackward(torch.autograd.Function):
         return torch.from_numpy(scipy.ndimage.convolve(g.numpy(), kernel, mode="constant"))
 
 
+def softly_gated(block, x):
+    """The sigmoid is the derivative of softplus."""
+    z = block.bn1(block.conv1(x))
+    width = 0.6 * z.detach().flatten(2).norm(dim=2)[..., None, None] / z[0, 0].numel() ** 0.5
+    smooth = width * F.softplus(z / width)
+    branch = block.bn2(block.conv2(smooth + (z.relu() - smooth).detach()))
+    return (branch + (block.downsample(x) if block.downsample else x)).relu()
+
+
+def test_soft_gates_by_hand(photos):
+    net = nn.Sequential(nn.Flatten(), nn.Linear(2, 2, bias=False), nn.ReLU()).eval()
+    net[1].weight.data = torch.tensor([[4.0, 0], [0, -28]])
+    x = torch.full((1, 1, 1, 2), 0.5)
+    job = job_for(tb.Classifier(net), x, photos[1][:1])
+    got = Iterative(patches=[SoftGates(width=0.7)], objectives=[Logit()]).gradient(replace(job, labels=job.labels + 1))
+    # The ReLU's input is (2, -14), whose root mean square is 10. The second unit is off, and still passes gradient.
+    assert got(0 * x).flatten().tolist() == pytest.approx([0, 28 / (1 + math.exp(2))], rel=1e-4)
+
+
 @pytest.mark.parametrize("targeted", [True, False])
 def test_prism(targeted, resnet, photos):
     (x, y, t), (random, rng), net = (values[:2] for values in photos), plain.streams(), resnet.module
@@ -231,7 +256,10 @@ def test_prism(targeted, resnet, photos):
         *(part for stage in (net.layer2, net.layer4) for part in (stage[0].conv1, stage[0].downsample)),
     ):
         layer.register_forward_pre_hook(lambda _, inputs: BlurredBackward.apply(inputs[0]))
-    net.layer3[1].bn2.register_forward_hook(lambda _, inputs, branch: (branch + branch.detach()) / 2)
+    net.layer3[1].bn2.register_forward_hook(lambda _, inputs, branch: 0.65 * branch + 0.35 * branch.detach())
+    # Three of the six ReLU layers. Each block calls its own twice, and only the first call follows no sum.
+    for block in (*net.layer3, *net.layer4):
+        block.forward = partial(softly_gated, block)
 
     def score(p):
         grid = torch.from_numpy(zoom_sources(random, rng, 2, (32, 32))[0]).float().flip(3) * 2 - 1
@@ -239,13 +267,11 @@ def test_prism(targeted, resnet, photos):
         s, c, b = torch.empty(3, 2, 1, 1, 1).uniform_(0.7, 1.3, generator=rng)
         p = s * p + (1 - s) * p.mean(1, keepdim=True)
         z = net(b * (c * p + (1 - c) * p.mean((1, 2, 3), keepdim=True)))
-        own = z[range(2), t if targeted else y]
-        return (own - (z.exp().sum(1) - own.exp()).log() / 2) * (1 if targeted else -1)
+        return z[range(2), t] if targeted else -z[range(2), y]
 
     point, m = x, 0
     for share in (2, 1.125, 0.25):
-        g = grad(score, point)
-        m = m + plain.unit(g + 0.5 * g.sum(1, keepdim=True))
+        m = m + plain.unit(grad(score, point))
         point = (point + share * plain.STEP * m.sign()).clamp(x - EPSILON, x + EPSILON).clamp(0, 1)
     assert agreement(got, point) > 0.99
 

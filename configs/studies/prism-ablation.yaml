@@ -10,8 +10,7 @@ grid:
     - {label: no colour jitter, attack: prism, options: {colour: 0}}
     - {label: no skip gradient, attack: prism, options: {gamma: 1}}
     - {label: no stride blur, attack: prism, options: {blur: false}}
-    - {label: plain logit, attack: prism, options: {rivals: 0}}
-    - {label: no luminance, attack: prism, options: {luminance: 0}}
+    - {label: hard gates, attack: prism, options: {gates: 0}}
     - {label: even steps, attack: prism, options: {first: 1.125, last: 1.125}}
 report:
   claims:
@@ -20,8 +19,7 @@ report:
     - {text: "prism gains from colour jitter", method: prism, baseline: no colour jitter}
     - {text: "prism gains from the skip gradient", method: prism, baseline: no skip gradient}
     - {text: "prism gains from the stride blur", method: prism, baseline: no stride blur}
-    - {text: "prism gains from lowering rival logits", method: prism, baseline: plain logit}
-    - {text: "prism gains from favouring luminance", method: prism, baseline: no luminance}
+    - {text: "prism gains from soft gates", method: prism, baseline: hard gates}
     - {text: "prism gains from annealing", method: prism, baseline: even steps}
 scales:
-  small: {model: {passes: 30}}
+  small: {data: {offset: 60}, model: {passes: 30}} # images that chose no setting

@@ -1,7 +1,7 @@
-"""Patches that change the surrogate's backward pass and leave its output alone."""
+"""Patches that scale or blur the gradient inside the surrogate, and leave its output alone."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,6 @@ from torch.nn.modules.utils import _pair
 
 from ..errors import InputError
 from ..models.architectures.common import Residual
-from ..models.operations import with_gradient_of
 from ..models.surrogate import Surrogate
 from .job import Job, Piece
 from .parts import Patch, Share, together
@@ -93,56 +92,3 @@ def _blur_gradient(layer: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor
     if own.requires_grad:
         own.register_hook(_blurred)
     return own, *inputs[1:]
-
-
-class SmoothBackward(Patch):
-    """BPA: ReLUs from the layer `start` on get SiLU's derivative, and max-pools share their gradient by a softmax.
-
-    `start` defaults to the second block of stage 3, or to what follows stage 3 if that has no blocks.
-    """
-
-    start: str | None = None
-
-    def _layers(self, model: Surrogate) -> list[nn.Module]:
-        layers = dict(model.classifier.module.named_modules())
-        names = list(layers)
-        if self.start:
-            first = names.index(model.classifier.layer_name(self.start))
-        else:
-            stage = model.classifier.layer_name(3)
-            inside = [index for index, name in enumerate(names) if f"{name}.".startswith(f"{stage}.")]
-            first = names.index(f"{stage}.1") if f"{stage}.1" in layers else inside[-1] + 1
-        relus = [layers[name] for name in names[first:] if isinstance(layers[name], nn.ReLU)]
-        return [*relus, *(layer for layer in layers.values() if isinstance(layer, nn.MaxPool2d))]
-
-    def check(self, model: Surrogate, images: Tensor) -> None:
-        if not self._layers(model):
-            raise InputError(f"BPA changes ReLU and MaxPool2d layers, and finds none to change in {model.name}.")
-
-    def bind(self, job: Job, model: Surrogate) -> Callable[[Piece], AbstractContextManager[Any]]:
-        layers = self._layers(model)
-        return lambda piece: together(map(_softened, layers))
-
-
-@contextmanager
-def _softened(layer: nn.Module) -> Iterator[None]:
-    vars(layer)["forward"] = partial(_soft_pool, layer) if isinstance(layer, nn.MaxPool2d) else _soft_relu
-    try:
-        yield
-    finally:
-        del vars(layer)["forward"]
-
-
-def _soft_relu(values: Tensor) -> Tensor:
-    return with_gradient_of(F.relu(values), F.silu(values))
-
-
-def _soft_pool(pool: nn.MaxPool2d, values: Tensor) -> Tensor:
-    """The temperature is 10 for overlapping windows, as in ResNet's stem, and 1 for VGG's."""
-    pooled = nn.MaxPool2d.forward(pool, values.detach())
-    (high, wide), (down, across), (top, left) = _pair(pool.kernel_size), _pair(pool.stride), _pair(pool.padding)
-    bottom = (pooled.shape[2] - 1) * down + high - top - values.shape[2]
-    right = (pooled.shape[3] - 1) * across + wide - left - values.shape[3]
-    windows = F.pad(values, (left, right, top, bottom)).unfold(2, high, down).unfold(3, wide, across).flatten(4)
-    shares = (windows.detach() * (10 if high > down else 1)).softmax(4)
-    return with_gradient_of(pooled, (shares * windows).sum(4))

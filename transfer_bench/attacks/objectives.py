@@ -50,17 +50,6 @@ class Logit(OnLogits):
         return -pick(logits, labels) if targets is None else pick(logits, targets)
 
 
-class LogitLead(OnLogits):
-    """How far the target's logit is above `weight` times the soft maximum of the rest; or the label's, below it."""
-
-    weight: Amount = 0.5
-
-    def score(self, logits: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
-        classes = labels if targets is None else targets
-        lead = pick(logits, classes) - self.weight * others(logits, classes).logsumexp(1)
-        return -lead if targets is None else lead
-
-
 class LogitMargin(CrossEntropy):
     """Cross-entropy of the logits divided by the gap between the largest two, which is a constant to the gradient."""
 

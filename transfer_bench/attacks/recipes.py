@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from .backward import BlurredStrides, SkipGradient, SkipGradientIfAny, SmoothBackward
+from .backward import BlurredStrides, SkipGradient, SkipGradientIfAny
 from .blocks import BlockScaling, BlockShuffle, BlockTransforms
 from .canvases import CamMask, FusedCamMask, RandomCrop, Region, Whole
 from .colours import ColourJitter, FlipOrRecolour
 from .features import BranchSimilarity, CamDistance, FeatureDistance, FeatureImportance, LowFrequency
+from .gates import SmoothBackward, SoftGates
 from .loop import Annealed, Iterative, Noise, OneStep
 from .minimal import CarliniWagner, SaliencyMap
 from .mixing import FeatureMix, FeatureTuning
-from .objectives import CrossEntropy, Logit, LogitLead, LogitMargin, PoincareTriplet
+from .objectives import CrossEntropy, Logit, LogitMargin, PoincareTriplet
 from .parts import Attack, Layer, Objective
 from .patches import FeatureDrop
-from .rules import FlatRegion, GuidedSampling, Luminance, Momentum, Smooth, VarianceTuning
+from .rules import FlatRegion, GuidedSampling, Momentum, Smooth, VarianceTuning
 from .views import Cells, Diverse, MixIn, SameSizeDiverse, Scales
 from .zoom import BlockZoom
 
@@ -33,19 +34,18 @@ def prism(
     side: int = 224,
     surround: bool = True,
     colour: float = 0.3,
-    gamma: float = 0.5,
+    gamma: float = 0.65,
     blur: bool = True,
-    rivals: float = 0.5,
-    luminance: float = 1.5,
+    gates: float = 0.55,
     first: float = 2.0,
     last: float = 0.25,
 ) -> Attack:
     """Our own: the most transfer for one pass a step. docs/prism.md gives each ingredient's source and gain."""
     return Annealed(
         views=[BlockZoom(ratio=ratio, side=side, surround=surround), ColourJitter(amount=colour)],
-        patches=[SkipGradientIfAny(gamma=gamma), *[BlurredStrides()] * blur],
-        objectives=[LogitLead(weight=rivals)],
-        rules=[Luminance(weight=luminance), Momentum()],
+        patches=[SkipGradientIfAny(gamma=gamma), *[BlurredStrides()] * blur, SoftGates(share=gates)],
+        objectives=[Logit()],
+        rules=[Momentum()],
         first=first,
         last=last,
     )

@@ -41,19 +41,6 @@ class Smooth(Rule):
         return smoothed
 
 
-class Luminance(Rule):
-    """Add `weight` times the gradient's mean over the colour channels, to favour changes of brightness over hue."""
-
-    weight: Amount = 1.5
-
-    def wrap(self, gradient: Gradient, job: Job) -> Gradient:
-        def greyer(delta: Tensor) -> Tensor:
-            coloured = gradient(delta)
-            return coloured.add(coloured.mean(1, keepdim=True), alpha=self.weight)
-
-        return greyer
-
-
 class Momentum(Rule):
     """MI: a decaying sum of normalised gradients. With `nesterov` (NI), each is taken where that sum is heading."""
 
