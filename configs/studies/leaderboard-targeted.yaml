@@ -16,7 +16,11 @@ report:
     - {text: "At 300 passes prism leads FTM by 10 points", method: prism, baseline: ftm, points: 10, passes: 300}
 scales:
   small:
-    grid: [{passes: 30, attack: [prism, s4st, cfm]}, {passes: 100, attack: prism}]
+    grid:
+      - {passes: 30, attack: [prism, s4st, cfm]}
+      - {passes: 100, attack: prism}
+      - {passes: 300, attack: [prism, dtmi]}
+      - {passes: 601, attack: swfd}
     report:
       claims:
         - {text: "prism leads S4ST", method: prism, baseline: s4st}
