@@ -172,6 +172,21 @@ def test_a_leaderboard_spends_equal_passes_and_ranks_by_success():
     assert (ten["Seconds"] > 0).all() and Path("runs/mine/figures/passes-1.png").exists()
 
 
+def test_a_short_allowance_is_read_off_a_long_run_only_where_that_changes_nothing():
+    # Targeted, a step is an eighth of the budget from 8 steps on, so dtmi's run of 4 starts otherwise than its others.
+    model = {"epsilon": 0.2, "targeted": True, "probes": []}
+    grid = {"passes": [4, 8, 11], "attack": ["dtmi", "prism"], "surrogate": "vgg"}
+    run("joined", MINE | {"model": model, "grid": grid})
+    assert sorted(path.name.split("-")[0] for path in Path("runs/cells").iterdir()) == ["dtmi"] * 2 + ["prism"] * 3
+    run("alone", MINE | {"model": model | {"passes": 8}, "grid": {"attack": "dtmi", "surrogate": "vgg"}})
+    joined, alone = (Report.of(f"runs/{name}") for name in ("joined", "alone"))
+    early = joined.records.query("allowance == 8 and attack == 'dtmi'").reset_index(drop=True)
+    assert early["run"][0] != alone.records["run"][0]
+    pd.testing.assert_frame_equal(early.drop(columns="run"), alone.records.drop(columns="run"))
+    board = pd.read_csv("runs/joined/leaderboard.csv").query("Attack == 'dtmi'").sort_values("Steps")
+    assert board["Passes"].tolist() == [4, 8, 11] and board["Seconds"].iloc[1] < board["Seconds"].iloc[2]
+
+
 def test_the_shipped_checkpoints_are_found_from_any_folder_and_are_accurate():
     files = [CHECKPOINTS / "cifar10-small" / f"{arch}.ckpt" for arch in ARCHITECTURES]
     assert sum(path.stat().st_size for path in files) < 15e6

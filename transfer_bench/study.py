@@ -1,7 +1,7 @@
 """A study file: its models, and the grid of `predict` runs that it stands for."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -45,7 +45,8 @@ class Cell:
 
     config: Config
     label: str | None
-    passes: int | None
+    allowances: dict[int, int]
+    """For each number of passes at which a leaderboard reads the run, the steps that they pay for."""
 
     def names(self, *roles: str) -> list[Any]:
         values = (self.config["model"].get(role) or [] for role in roles)
@@ -105,9 +106,9 @@ class Study(BaseModel):
             if "attack" in settings and build_attack(settings["attack"], settings.get("options") or {})[2].one_step:
                 for key in {"steps", "step_size"} - own["model"].keys():  # the study's schedule is for the others
                     settings.pop(key, None)
-            cell = Cell(config, label and str(label), settings.pop("passes", None))
-            if cell.passes is None or _spend(cell, cell.passes):
-                cells[digest([config, cell.passes])] = cell
+            cell, passes = Cell(config, label and str(label), {}), settings.pop("passes", None)
+            if passes is None or _spend(cell, passes):
+                cells[digest([config, passes])] = cell
         if not cells:
             raise InputError("No attack of the study can take a step within its passes.")
         return list(cells.values())
@@ -144,7 +145,27 @@ def _spend(cell: Cell, passes: int) -> bool:
     each = passes // max(1, len(cell.names("surrogate"))) - attack.total_setup_cost()
     if not attack.one_step and each >= attack.cost():
         settings["steps"] = each // max(1, attack.cost())
+    cell.allowances[passes] = settings.get("steps") or 1
     return each >= attack.cost()
+
+
+def joined(cells: Sequence[Cell], open_ended: Callable[[Cell], float | None]) -> list[Cell]:
+    """A leaderboard's short runs, read off the longest run that starts as they do.
+
+    `open_ended` gives a cell's step size, or None if the cell must run alone.
+    """
+    groups: dict[str | int, list[Cell]] = {}
+    for index, cell in enumerate(cells):
+        size = open_ended(cell) if cell.allowances else None
+        course = digest([merged(cell.config, {"model": {"steps": None}}), cell.label, size])
+        groups.setdefault(index if size is None else course, []).append(cell)
+
+    def as_one(first: Cell, *others: Cell) -> Cell:
+        allowances = {passes: step for cell in (first, *others) for passes, step in cell.allowances.items()}
+        steps = {"model": {"steps": sorted(set(allowances.values()))}} if others else {}
+        return Cell(merged(first.config, steps), first.label, allowances)
+
+    return [as_one(*group) for group in groups.values()]
 
 
 def _read(path: Path, children: Sequence[Path]) -> Config:

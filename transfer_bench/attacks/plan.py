@@ -15,6 +15,7 @@ from ..plugins import own_code
 from ..seeding import derive, generator
 from .building import AttackRef, build_attack
 from .job import Job
+from .loop import Iterative
 from .sharing import Shared
 from .threat import Norm, Threat, parse_amount
 
@@ -71,6 +72,11 @@ class Plan:
             )
             raise InputError(f"{self.name} takes {wanted} helper models, but was given {helpers}.")
         self.min_images = max(part.min_images for part in parts)
+
+    @property
+    def open_ended(self) -> bool:
+        """Whether each step is sure to be the same however many follow it, given the step size."""
+        return type(self.attack) is Iterative and not own_code(self.attack.walk())
 
     def check_models(self, models: Sequence[Surrogate], example: Tensor) -> None:
         for part in self.attack.walk():

@@ -22,7 +22,7 @@ from ..reporting.dashboard import log_study
 from ..reporting.layout import StudyCell, StudyIndex
 from ..reporting.report import write_report
 from ..reporting.results import method_label
-from ..study import ROLES, Cell, Config, Study, merged, nested
+from ..study import ROLES, Cell, Config, Study, joined, merged, nested
 from .base import Command
 from .fit import FitCLI
 from .predict import PredictCLI
@@ -45,9 +45,11 @@ def run_study(name: str, out: Path, flags: Sequence[str], *, scale: str, dry_run
             run=Path(os.path.relpath(run, folder)).as_posix(),
             label=cell.label,
             options=cell.config["model"].get("options") or {},
-            passes=cell.passes,
+            passes=passes,
+            step=cell.allowances.get(passes or 0),
         )
         for cell, run in runner.attack(out / "cells")
+        for passes in list(cell.allowances) or [None]
     ]
     if runner.first.trainer.is_global_zero:
         study = runner.study
@@ -74,6 +76,7 @@ class Runner:
         trainings = {key: study.training(name, overrides) for key, name in names.items()}
         self.fits = {key: self._command(FitCLI, config) for key, config in trainings.items() if config is not None}
         self.first = self._command(PredictCLI, self._config(self.cells[0]))
+        self.cells = joined(self.cells, self._open_ended)
         methods = {label for cell in self.cells for label in _labels(cell, self._parts(cell)[0])}
         if "attack" not in overrides.get("model", {}):  # which replaces the methods that the claims name
             for name in (name for claim in study.report.claims for name in (claim.method, claim.baseline)):
@@ -108,6 +111,12 @@ class Runner:
         module = TransferEvaluation(**options.model.as_dict() | {role: config["model"][role] for role in ROLES})
         module.store = self.store
         return module, self._shared(options.data.as_dict())
+
+    def _open_ended(self, cell: Cell) -> float | None:
+        """A run keeps images and pictures of its last step only, so one that keeps any serves one allowance."""
+        module, _ = self._parts(cell)
+        alone = module.probes or cell.config["save_images"] or not module.plan.open_ended
+        return None if alone else module.plan.step_size
 
     def describe(self) -> None:
         estimator, total = Estimator(self.first.trainer.strategy.root_device), 0.0

@@ -47,10 +47,13 @@ class Layout(Strict):
 
 
 class StudyCell(Strict):
+    """A run, or with `step` that step of it alone."""
+
     run: str
     label: str | None = None
     options: dict[str, Any] = {}
     passes: int | None = None
+    step: int | None = None
 
 
 class StudyIndex(Strict):

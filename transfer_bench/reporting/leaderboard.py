@@ -32,9 +32,14 @@ def contest(records: pd.DataFrame) -> pd.DataFrame:
 
 def leaderboards(records: pd.DataFrame, runs: Sequence[RunFolder], measure: Measure) -> Iterator[Leaderboard]:
     for (setting, source), own in contest(records).groupby(["setting", "source"], sort=False):
-        manifests = {str(run.path): run.manifest() for run in runs if str(run.path) in set(own["run"])}
-        seconds = {path: run["seconds"][-1] / run["settings"]["data"]["images"] for path, run in manifests.items()}
-        costs = own.assign(seconds=own["run"].map(seconds)).groupby("method")[["step", "passes", "seconds"]].mean()
+        seconds = {
+            (str(run.path), step): spent / manifest["settings"]["data"]["images"]
+            for run in runs
+            if str(run.path) in set(own["run"]) and (manifest := run.manifest())
+            for step, spent in zip(manifest["settings"]["steps"], manifest["seconds"], strict=True)
+        }
+        timed = own.assign(seconds=own.set_index(["run", "step"]).index.map(seconds))
+        costs = timed.groupby("method")[["step", "passes", "seconds"]].mean()
         cells = as_cells(rates.success(own, measure, ["method"]).sort_values("rate", ascending=False, kind="stable"))
         comparison, first = compare(str(setting), own, measure), next(iter(cells))
         gaps = {

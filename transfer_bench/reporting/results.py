@@ -71,6 +71,7 @@ def read_runs(runs: Sequence[RunFolder], cells: Sequence[StudyCell] = ()) -> pd.
     ):
         with blaming(f"Cannot read {run.records}"):
             frame = pd.read_parquet(run.records).astype({"target": "Int64"})
+        frame = frame[frame["step"] == cell.step] if cell.step else frame
         source = " + ".join(labels[name] for name in own["surrogates"]) or "unknown"
         level = np.sqrt(np.prod(own["data"]["shape"])) / frame["l2"].where(frame["l2"] > 0)
         family = digest(
