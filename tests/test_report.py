@@ -14,6 +14,7 @@ import pytest
 from scipy import ndimage, stats
 
 import transfer_bench as tb
+from transfer_bench.files import superseding, write_text
 from transfer_bench.reporting import claims, comparison, rates
 from transfer_bench.reporting.layout import Claim
 from transfer_bench.reporting.tables import transfer_tables
@@ -183,6 +184,21 @@ def test_a_browser_shows_the_records_numbers(tmp_path):
                 f"{hits}/7",
                 f"{100 * low:.1f}-{100 * high:.1f}",
             ]
+
+
+def test_a_rewritten_report_drops_its_outdated_files_and_keeps_the_users():
+    shutil.copytree(FORMAT1 / "run", "run")
+    with superseding(Path("report")) as place:
+        for name in ("leaderboard.csv", "figures/passes-1.png", "figures/edited.png", "figures/gone.png"):
+            write_text(place(name), "old")
+    Path("report/figures/gone.png").unlink()
+    for name in ("figures/edited.png", "images.csv"):
+        Path("report", name).write_text("mine")
+    cli("report run")
+    assert not Path("report/leaderboard.csv").exists() and not Path("report/figures/passes-1.png").exists()
+    assert Path("report/figures/edited.png").read_text() == Path("report/images.csv").read_text() == "mine"
+    listed = json.loads(Path("report/.written.json").read_text())
+    assert {"index.html", "tables.tex", "figures/transfer-1.pdf"} <= listed.keys()
 
 
 def test_psnr_and_ssim(digits):

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,31 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def superseding(folder: Path) -> Iterator[Callable[[str], Path]]:
+    """Yield a function from a file's name to its path in `folder`.
+
+    Afterwards, what the last such block wrote there and this one did not is deleted, unless it has been edited.
+    """
+
+    def fingerprint(name: str) -> str:
+        return hashlib.sha256((folder / name).read_bytes()).hexdigest()
+
+    def place(name: str) -> Path:
+        names.add(name)
+        return folder / name
+
+    ledger, names = folder / ".written.json", set[str]()
+    with blaming(f"Cannot read {ledger}"):
+        earlier = dict(json.loads(ledger.read_bytes())) if ledger.exists() else {}
+    yield place
+    for name in earlier.keys() - names:
+        ours = (folder / name).is_file() and (folder / name).resolve().is_relative_to(folder.resolve())
+        if ours and fingerprint(name) == earlier[name]:
+            (folder / name).unlink()
+    write_text(ledger, json.dumps({name: fingerprint(name) for name in sorted(names)}, indent=1))
 
 
 def digest(value: Any) -> str:

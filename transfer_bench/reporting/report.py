@@ -3,14 +3,14 @@
 import base64
 import json
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from ..files import replacing, write_text
+from ..files import replacing, superseding, write_text
 from ..runs import RunFolder
 from . import claims, leaderboard, rates
 from .comparison import Comparison, compare
@@ -81,11 +81,11 @@ def write_report(paths: Paths, out: Path) -> Report:
     loader = FileSystemLoader(Path(__file__).parent)
     page = Environment(loader=loader, autoescape=True, undefined=StrictUndefined).get_template("report.html")
     manifests = [(run.path.name, json.dumps(run.manifest(), indent=2, ensure_ascii=False)) for run in report.runs]
-    figures = list(_draw(report, out / "figures"))
-    _export(report, out)
-    write_text(
-        out / "index.html", page.render(report=report, figures=figures, runs=manifests, ranks=leaderboard.HEADER)
-    )
+    with superseding(out) as place:
+        figures = list(_draw(report, place))
+        _export(report, place)
+        text = page.render(report=report, figures=figures, runs=manifests, ranks=leaderboard.HEADER)
+        write_text(place("index.html"), text)
     if report.audit:
         print("", *report.audit.sentences, *report.audit.flags, sep="\n")
     else:
@@ -97,10 +97,10 @@ def write_report(paths: Paths, out: Path) -> Report:
     return report
 
 
-def _export(report: Report, out: Path) -> None:
-    write_csv(rates.summarise(report.records), out / "rates.csv")
-    write_text(out / "tables.md", as_markdown(report.tables))
-    write_text(out / "tables.tex", as_latex(report.tables))
+def _export(report: Report, place: Callable[[str], Path]) -> None:
+    write_csv(rates.summarise(report.records), place("rates.csv"))
+    write_text(place("tables.md"), as_markdown(report.tables))
+    write_text(place("tables.tex"), as_latex(report.tables))
     pairs = [
         {
             "setting": setting,
@@ -113,15 +113,15 @@ def _export(report: Report, out: Path) -> None:
         for pair in comparison.pairs
     ]
     columns = ["setting", "better", "worse", "mean", "low", "high", "p", "images", "holm_p"]
-    write_csv(pd.DataFrame(pairs, columns=columns), out / "comparisons.csv")
+    write_csv(pd.DataFrame(pairs, columns=columns), place("comparisons.csv"))
     if report.boards:
         ranks = [[board.setting, board.source, *row] for board in report.boards for row in board.rows]
-        write_csv(pd.DataFrame(ranks, columns=["Setting", "Surrogate", *leaderboard.HEADER]), out / "leaderboard.csv")
+        write_csv(pd.DataFrame(ranks, columns=["Setting", "Surrogate", *leaderboard.HEADER]), place("leaderboard.csv"))
     if report.audit:
-        write_csv(report.audit.images, out / "images.csv")
+        write_csv(report.audit.images, place("images.csv"))
 
 
-def _draw(report: Report, folder: Path) -> Iterator[dict[str, str]]:
+def _draw(report: Report, place: Callable[[str], Path]) -> Iterator[dict[str, str]]:
     """Save each figure as PNG and PDF, and yield it for the page under its setting, or under none."""
     import matplotlib
 
@@ -156,7 +156,7 @@ def _draw(report: Report, folder: Path) -> Iterator[dict[str, str]]:
     with matplotlib.rc_context({"text.parse_math": False, "pdf.fonttype": 42}):
         for setting, suffix, (name, caption, figure) in every_figure():
             for kind in ("pdf", "png"):
-                with replacing(path := folder / f"{name}{suffix}.{kind}") as scratch:
+                with replacing(path := place(f"figures/{name}{suffix}.{kind}")) as scratch:
                     figure.savefig(scratch, format=kind, dpi=120)
                 figure.set_layout_engine("none")  # laid out once for both files
             yield {
