@@ -16,7 +16,9 @@ from torchvision.transforms import functional as TF
 
 import transfer_bench as tb
 from transfer_bench.attacks import Iterative, Logit
+from transfer_bench.attacks.backward import WeakChannels
 from transfer_bench.attacks.gates import SoftGates
+from transfer_bench.attacks.objectives import LogitOrOdds
 from transfer_bench.attacks.zoom import BlockZoom
 
 from . import plain
@@ -180,7 +182,7 @@ def test_mef(resnet, photos):
     assert agreement(ours("mef", resnet, x, y, samples=3), ascend(x, gradient, momentum=0.5)) > 0.99
 
 
-def zoom_sources(random, rng, count, size):
+def zoom_sources(random, rng, count, size, ratio=1.9):
     """For each image and pixel, the row and column in 0..1 that it reads, and whether they are in its own block."""
 
     def uniform(*shape, low=0, high=1):
@@ -188,7 +190,7 @@ def zoom_sources(random, rng, count, size):
 
     down, across = random.choice([(2, 3), (3, 2)])
     zoom, heights, ys = (
-        uniform(down, across, low=1 / 1.9, high=1.9),
+        uniform(down, across, low=1 / ratio, high=ratio),
         uniform(down, low=0.3, high=1.3),
         uniform(down, across),
     )
@@ -237,6 +239,37 @@ def softly_gated(block, x):
     return (branch + (block.downsample(x) if block.downsample else x)).relu()
 
 
+class TowardsWeakChannels(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, a):
+        ctx.strength = a.mean((2, 3), keepdim=True)
+        return a.clone()
+
+    @staticmethod
+    def backward(ctx, g):
+        typical = ctx.strength.mean(1, keepdim=True)
+        weight = typical / (typical + ctx.strength)
+        return g.clamp_min(0) * weight + g.clamp_max(0) * weight.mean(1, keepdim=True)
+
+
+@pytest.mark.parametrize(("stages", "expected"), [(["0"] * 4, [3 / 4, -3 / 8, -9 / 16, 3 / 4]), (None, [1, -1, -1, 1])])
+def test_weak_channels_by_hand(stages, expected, photos):
+    net = nn.Sequential(nn.Conv2d(1, 4, (1, 4), bias=False), nn.Flatten(), nn.Linear(4, 2, bias=False)).eval()
+    net[0].weight.data, net[2].weight.data[1] = torch.eye(4).view(4, 1, 1, 4), torch.tensor([-1.0, 1, 1, -1])
+    net[0].bias = nn.Parameter(torch.tensor([1.0, -5, 5, 1]))
+    x = torch.zeros(1, 1, 1, 4)
+    job = job_for(tb.Classifier(net, stages=stages), x, photos[1][:1])
+    got = Iterative(patches=[WeakChannels()], objectives=[Logit()]).gradient(replace(job, labels=job.labels * 0 + 1))
+    # The magnitudes' mean is 3, so the weights are 3/4, 3/8, 3/8 and 3/4. The gradient would weaken the third channel.
+    assert got(x).flatten().tolist() == pytest.approx(expected)
+
+
+def test_the_odds_against_a_label_keep_their_gradient_when_the_model_is_sure():
+    logits = torch.tensor([[200, math.log(3), 0]], requires_grad=True)
+    LogitOrOdds().score(logits, torch.tensor([0]), None).backward()
+    assert logits.grad[0].tolist() == pytest.approx([-1, 3 / 4, 1 / 4])
+
+
 def test_soft_gates_by_hand(photos):
     net = nn.Sequential(nn.Flatten(), nn.Linear(2, 2, bias=False), nn.ReLU()).eval()
     net[1].weight.data = torch.tensor([[4.0, 0], [0, -28]])
@@ -260,14 +293,16 @@ def test_prism(targeted, resnet, photos):
     # Three of the six ReLU layers. Each block calls its own twice, and only the first call follows no sum.
     for block in (*net.layer3, *net.layer4):
         block.forward = partial(softly_gated, block)
+    net.layer4.register_forward_hook(lambda _, inputs, features: TowardsWeakChannels.apply(features))
 
     def score(p):
-        grid = torch.from_numpy(zoom_sources(random, rng, 2, (32, 32))[0]).float().flip(3) * 2 - 1
+        sources, _ = zoom_sources(random, rng, 2, (32, 32), 1.9 if targeted else 1.3)
+        grid = torch.from_numpy(sources).float().flip(3) * 2 - 1
         p = F.grid_sample(p, grid, padding_mode="reflection", align_corners=False)
         s, c, b = torch.empty(3, 2, 1, 1, 1).uniform_(0.7, 1.3, generator=rng)
         p = s * p + (1 - s) * p.mean(1, keepdim=True)
         z = net(b * (c * p + (1 - c) * p.mean((1, 2, 3), keepdim=True)))
-        return z[range(2), t] if targeted else -z[range(2), y]
+        return z[range(2), t] if targeted else F.cross_entropy(z.double(), y, reduction="none")
 
     point, m = x, 0
     for share in (2, 1.125, 0.25):

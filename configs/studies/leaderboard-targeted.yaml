@@ -11,17 +11,13 @@ report:
   claims:
     - {text: "prism leads S4ST", method: prism, baseline: s4st}
     - {text: "prism leads CFM", method: prism, baseline: cfm}
+    - {text: "prism leads FTM", method: prism, baseline: ftm}
     - {text: "At 300 passes prism leads S4ST by 10 points", method: prism, baseline: s4st, points: 10, passes: 300}
     - {text: "At 300 passes prism leads CFM by 10 points", method: prism, baseline: cfm, points: 10, passes: 300}
     - {text: "At 300 passes prism leads FTM by 10 points", method: prism, baseline: ftm, points: 10, passes: 300}
 scales:
   small:
     grid:
-      - {passes: 30, attack: [prism, s4st, cfm]}
-      - {passes: 100, attack: prism}
-      - {passes: 300, attack: [prism, dtmi]}
+      - {passes: [30, 100, 300], attack: [prism, s4st, cfm, ftm]}
+      - {passes: 300, attack: dtmi}
       - {passes: 601, attack: swfd}
-    report:
-      claims:
-        - {text: "prism leads S4ST", method: prism, baseline: s4st}
-        - {text: "prism leads CFM", method: prism, baseline: cfm}

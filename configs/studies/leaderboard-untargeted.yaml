@@ -13,4 +13,4 @@ report:
     - {text: "Untargeted, prism leads SIA", method: prism, baseline: sia}
     - {text: "Untargeted, prism leads MEF", method: prism, baseline: mef}
 scales:
-  small: {grid: {passes: 20}}
+  small: {grid: {attack: [prism, bsr, sia, mef, mi]}}

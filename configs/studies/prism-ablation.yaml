@@ -11,6 +11,7 @@ grid:
     - {label: no skip gradient, attack: prism, options: {gamma: 1}}
     - {label: no stride blur, attack: prism, options: {blur: false}}
     - {label: hard gates, attack: prism, options: {gates: 0}}
+    - {label: all channels alike, attack: prism, options: {channels: false}}
     - {label: even steps, attack: prism, options: {first: 1.125, last: 1.125}}
 report:
   claims:
@@ -20,6 +21,7 @@ report:
     - {text: "prism gains from the skip gradient", method: prism, baseline: no skip gradient}
     - {text: "prism gains from the stride blur", method: prism, baseline: no stride blur}
     - {text: "prism gains from soft gates", method: prism, baseline: hard gates}
+    - {text: "prism gains from favouring weak channels", method: prism, baseline: all channels alike}
     - {text: "prism gains from annealing", method: prism, baseline: even steps}
 scales:
   small: {data: {offset: 60}, model: {passes: 30}} # images that chose no setting

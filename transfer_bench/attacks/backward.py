@@ -15,6 +15,7 @@ from ..models.architectures.common import Residual
 from ..models.surrogate import Surrogate
 from .job import Job, Piece
 from .parts import Patch, Share, together
+from .threat import divide
 
 
 class SkipGradient(Patch):
@@ -58,6 +59,38 @@ class SkipGradientIfAny(SkipGradient):
 
     def check(self, model: Surrogate, images: Tensor) -> None:
         pass
+
+
+class WeakChannels(Patch):
+    """At the deepest stage, pass less of the gradient that would strengthen a channel, the stronger it already is.
+
+    The attack then has to raise many features, where one network would settle for a few that others lack. The weight
+    is 1 / (1 + the channel's magnitude over the mean of all). Gradient that weakens a channel takes the mean weight.
+    A network with no known stages is left as it is.
+    """
+
+    def _layers(self, model: Surrogate) -> tuple[str, ...]:
+        return model.classifier.stages[-1:] if model.has_maps else ()
+
+    def check(self, model: Surrogate, images: Tensor) -> None:
+        for name in self._layers(model):
+            model.layer(name)
+
+    def bind(self, job: Job, model: Surrogate) -> Callable[[Piece], AbstractContextManager[Any]]:
+        def reweighted(features: Tensor) -> Tensor:
+            maps = model.classifier.as_map(features.detach())
+            sizes = maps.abs().mean((2, 3))
+            weights = 1 / (1 + divide(sizes, sizes.mean(1, keepdim=True)))
+            lean, own, even = (
+                model.classifier.along_channels(values, features)
+                for values in (maps.mean((2, 3)).sign(), weights, weights.mean(1, keepdim=True))
+            )
+            features = features.clone()  # the next layer may work in place
+            if features.requires_grad:
+                features.register_hook(lambda gradient: gradient * torch.where(gradient * lean < 0, even, own))
+            return features
+
+        return lambda piece: together(model.rewrite(name, reweighted) for name in self._layers(model))
 
 
 class BlurredStrides(Patch):

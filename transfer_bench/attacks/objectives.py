@@ -50,6 +50,13 @@ class Logit(OnLogits):
         return -pick(logits, labels) if targets is None else pick(logits, targets)
 
 
+class LogitOrOdds(OnLogits):
+    """The target's logit, or the log-odds against the label: cross-entropy's direction, with nothing to round away."""
+
+    def score(self, logits: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
+        return others(logits, labels).logsumexp(1) - pick(logits, labels) if targets is None else pick(logits, targets)
+
+
 class LogitMargin(CrossEntropy):
     """Cross-entropy of the logits divided by the gap between the largest two, which is a constant to the gradient."""
 

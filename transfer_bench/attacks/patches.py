@@ -39,9 +39,7 @@ class FeatureDrop(Patch):
             factors = piece.draw((owner, "r"), lambda rows: job.normal((rows, means.shape[1]), 1, self.sigma))
             coins = piece.draw((owner, "b"), lambda rows: job.uniform((rows, means.shape[1])))
             keep = self.weakest(factors * means.abs()) & (coins < self.keep_random)
-            shape = [len(keep), *[1] * (features.ndim - 1)]
-            shape[model.classifier.channel_axis(features)] = -1
-            return features * keep.view(shape)
+            return features * model.classifier.along_channels(keep, features)
 
         return lambda piece: model.rewrite(layer, lambda features: drop(features, piece))
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from .backward import BlurredStrides, SkipGradient, SkipGradientIfAny
+from .backward import BlurredStrides, SkipGradient, SkipGradientIfAny, WeakChannels
 from .blocks import BlockScaling, BlockShuffle, BlockTransforms
 from .canvases import CamMask, FusedCamMask, RandomCrop, Region, Whole
 from .colours import ColourJitter, FlipOrRecolour
@@ -12,7 +12,7 @@ from .gates import SmoothBackward, SoftGates
 from .loop import Annealed, Iterative, Noise, OneStep
 from .minimal import CarliniWagner, SaliencyMap
 from .mixing import FeatureMix, FeatureTuning
-from .objectives import CrossEntropy, Logit, LogitMargin, PoincareTriplet
+from .objectives import CrossEntropy, Logit, LogitMargin, LogitOrOdds, PoincareTriplet
 from .parts import Attack, Layer, Objective
 from .patches import FeatureDrop
 from .rules import FlatRegion, GuidedSampling, Momentum, Smooth, VarianceTuning
@@ -30,21 +30,28 @@ def noise() -> Attack:
 
 def prism(
     *,
-    ratio: float = 1.9,
+    ratio: float | None = None,
     side: int = 224,
     surround: bool = True,
     colour: float = 0.3,
     gamma: float = 0.65,
     blur: bool = True,
     gates: float = 0.55,
+    channels: bool = True,
+    odds: bool = True,
     first: float = 2.0,
     last: float = 0.25,
 ) -> Attack:
     """Our own: the most transfer for one pass a step. docs/prism.md gives each ingredient's source and gain."""
     return Annealed(
         views=[BlockZoom(ratio=ratio, side=side, surround=surround), ColourJitter(amount=colour)],
-        patches=[SkipGradientIfAny(gamma=gamma), *[BlurredStrides()] * blur, SoftGates(share=gates)],
-        objectives=[Logit()],
+        patches=[
+            SkipGradientIfAny(gamma=gamma),
+            *[BlurredStrides()] * blur,
+            SoftGates(share=gates),
+            *[WeakChannels()] * channels,
+        ],
+        objectives=[LogitOrOdds() if odds else Logit()],
         rules=[Momentum()],
         first=first,
         last=last,

@@ -20,7 +20,8 @@ class BlockZoom(View):
     come out at that size, if the surrogates take it and would not enlarge it again.
     """
 
-    ratio: Annotated[float, Field(ge=1, le=8)] = 1.9
+    ratio: Annotated[float, Field(ge=1, le=8)] | None = 1.9
+    """None is 1.9 for a targeted attack, and 1.3 for an untargeted one, which must fit the image as it is."""
     side: Count = 224
     surround: bool = True
 
@@ -31,7 +32,8 @@ class BlockZoom(View):
         if size != shape and not all(model.takes(size, images) for model in job.surrogates):
             size = shape
         down, across = job.random.choice([(2, 3), (3, 2)])
-        zoom = job.uniform((count, down, across), 1 / self.ratio, self.ratio)
+        ratio = self.ratio or (1.9 if job.threat.targeted else 1.3)
+        zoom = job.uniform((count, down, across), 1 / ratio, ratio)
         rows, ys, inside_y = _axis(job, zoom, size[0])
         columns, xs, inside_x = _axis(job, zoom.mT, size[1])
 

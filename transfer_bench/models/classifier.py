@@ -97,6 +97,12 @@ class Classifier(nn.Module):
     def channel_axis(self, features: Tensor) -> int:
         return -1 if features.ndim == 3 or self.channels_last else 1
 
+    def along_channels(self, values: Tensor, features: Tensor) -> Tensor:
+        """A value for each row and channel, shaped to broadcast against a layer's output."""
+        shape = [len(values), *[1] * (features.ndim - 1)]
+        shape[self.channel_axis(features)] = -1
+        return values.view(shape)
+
     def as_map(self, features: Tensor) -> Tensor:
         """A layer's output as NCHW. Tokens are laid out as a square grid, less any class tokens in front."""
         features = features.movedim(self.channel_axis(features), 1)
