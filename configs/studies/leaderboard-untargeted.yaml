@@ -13,4 +13,7 @@ report:
     - {text: "Untargeted, prism leads SIA", method: prism, baseline: sia}
     - {text: "Untargeted, prism leads MEF", method: prism, baseline: mef}
 scales:
-  small: {grid: {attack: [prism, bsr, sia, mef, mi]}}
+  small:
+    grid:
+      - {passes: 20, attack: [prism, bsr, sia, mef, mi]}
+      - {passes: 100, attack: [prism, bsr, sia]}
