@@ -46,10 +46,10 @@ def run_study(name: str, out: Path, flags: Sequence[str], *, scale: str, dry_run
             label=cell.label,
             options=cell.config["model"].get("options") or {},
             passes=passes,
-            step=cell.allowances.get(passes or 0),
+            step=step,
         )
         for cell, run in runner.attack(out / "cells")
-        for passes in list(cell.allowances) or [None]
+        for passes, step in cell.allowances.items() or [(None, None)]
     ]
     if runner.first.trainer.is_global_zero:
         study = runner.study
