@@ -25,7 +25,8 @@ INTRODUCTION = """\
 `make results` writes this page from the records in `results/`; `transfer-bench report results/NAME` draws any study's
 full tables from them. [papers.md](papers.md) gives the protocols and the readings chosen.
 
-A difference is in points of attack success, paired on the same images, over the victims that neither attack touched.
+A difference is in points of attack success, or in logits if the claim is of margin. It is paired on the same images,
+over the victims that neither attack touched.
 Its 95% interval treats the image as the unit, so it does not cover other trainings of the models. A claim is **held**
 if the gain is real (p < 0.05) and the estimate reaches the claimed size, **not held** if the whole interval lies below
 that size, and otherwise **undecided**.

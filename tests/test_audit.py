@@ -147,8 +147,9 @@ def test_an_audit_fits_its_images_to_the_allowance(monkeypatch):
         return plan_audit(ModelSpec(model=VGG), {"source": "mnist-sample"}, [], None, minutes, check_accuracy=False)
 
     # 42 s less 14.4 for one epoch of two surrogates and 24 for the cells; an image takes 4 * (40 + 120 + 6) ms.
-    with pytest.raises(tb.InputError, match="raise --minutes"):
+    with pytest.raises(tb.InputError, match="raise --minutes to about 2,"):  # 24 + 6.6 s in 0.4 of the time
         plan(1)
+    assert plan(2)["data"]["limit"] >= 10
     study = plan(5)
     assert study["fit"]["trainer"]["max_epochs"] == 6
     assert study["data"]["limit"] == pytest.approx((210 - 6 * 14.4 - 24) / 0.664, abs=1)

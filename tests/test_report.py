@@ -11,7 +11,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from scipy import ndimage, stats
+from torchvision.transforms.functional import to_tensor
 
 import transfer_bench as tb
 from transfer_bench.files import superseding, write_text
@@ -115,6 +117,23 @@ def test_a_claim_pairs_only_victims_that_neither_attack_touched():
     [finding] = claims.findings(tb.load_results("."), Claim(text="", method="fgsm", baseline="noise"))
     means = [100 * records[records["victim"] == SENET]["success"].mean() for records in (first, second)]
     assert finding.difference.images == 40 and finding.difference.mean == pytest.approx(means[0] - means[1])
+
+
+@pytest.mark.parametrize("targeted", [False, True])
+def test_a_claim_on_the_margin_pairs_the_victims_own_logits(targeted):
+    flags = f"--model.probes [margin,gallery] --model.targeted {targeted} --save_images true"
+    senet, margins = tb.load_model(SENET), {}
+    for name in ("fgsm", "noise"):
+        records = predict(f"{flags} --model.attack {name}", out=name).query("not white_box")
+        margins[name] = []
+        for row in records.itertuples():
+            logits = senet(to_tensor(Image.open(f"{name}/images/{row.image_id}.png"))[None])[0].tolist()
+            own = logits.pop(row.target if targeted else row.label)
+            margins[name].append(own - max(logits) if targeted else max(logits) - own)
+        assert [value > 0 for value in margins[name]] == records["success"].tolist()
+    [finding] = claims.findings(tb.load_results("."), Claim(text="", method="fgsm", baseline="noise", measure="margin"))
+    found, expected = finding.difference, stats.ttest_rel(margins["fgsm"], margins["noise"]).confidence_interval()
+    assert (found.low, found.high) == pytest.approx(tuple(expected), abs=1e-3)
 
 
 def test_different_weights_budgets_and_options_are_never_pooled():

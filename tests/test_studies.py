@@ -244,6 +244,7 @@ def test_published_figures_stand_beside_measured_ones():
         ({"grid": {"attack": ["mi", "sgm"], "surrogate": "vgg"}}, "SGM needs"),
         ({"grid": {"seed": list(range(101)), "steps": list(range(100))}}, "10,100 cells"),
         ({"report": {"claims": [{"text": "", "method": "mi", "baseline": "fgms"}]}}, "Did you mean 'fgsm'"),
+        ({"report": {"claims": [{"text": "", "method": "mi", "baseline": "fgsm", "measure": "margin"}]}}, "probes"),
         ({"grid": {"attack": "mi", "surrogate": "vgg", "passes": 5}}, "leave out `steps`"),
         ({"model": {"passes": 5}, "grid": {"attack": "pgn", "surrogate": "vgg"}}, "within its passes"),
         ({"extends": "mine.yaml"}, "extends itself"),

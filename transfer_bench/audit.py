@@ -1,6 +1,7 @@
 """Planning a check-up of one model: a study that fits the model, its data and a time allowance."""
 
 import copy
+import math
 from typing import Any
 
 import torch
@@ -107,9 +108,13 @@ def plan_audit(
         settings = {key: value for key, value in attack.items() if key != "label"}
         settings |= {"surrogate": [named[name] for name in attack["surrogate"]], "victims": named[spec.label]}
         seconds += len(budgets) * estimator.cell(TransferEvaluation(**settings), data)
-    count = int((left - CELL_SECONDS * len(attacks) * len(budgets)) / seconds * len(scanned.images))
-    if count < min(FEWEST_IMAGES, len(scanned.images)):
-        raise InputError(f"That covers under {FEWEST_IMAGES} images: raise --minutes, or give fewer --budgets.")
+    fixed, each = CELL_SECONDS * len(attacks) * len(budgets), seconds / len(scanned.images)
+    count, fewest = int((left - fixed) / each), min(FEWEST_IMAGES, len(scanned.images))
+    if count < fewest:
+        needed = (fixed + fewest * each) / 60 / (PLANNED_SHARE - TRAINING_SHARE * bool(fit))
+        raise InputError(
+            f"That covers under {fewest} images: raise --minutes to about {math.ceil(needed)}, or give fewer --budgets."
+        )
     return {
         "title": f"How exposed is {spec.label}?",
         "data": data_settings | {"limit": min(count, MOST_IMAGES, len(scanned.images))},

@@ -46,9 +46,6 @@ def superseding(folder: Path) -> Iterator[Callable[[str], Path]]:
     Afterwards, what the last such block wrote there and this one did not is deleted, unless it has been edited.
     """
 
-    def fingerprint(name: str) -> str:
-        return hashlib.sha256((folder / name).read_bytes()).hexdigest()
-
     def place(name: str) -> Path:
         names.add(name)
         return folder / name
@@ -59,14 +56,19 @@ def superseding(folder: Path) -> Iterator[Callable[[str], Path]]:
     yield place
     for name in earlier.keys() - names:
         ours = (folder / name).is_file() and (folder / name).resolve().is_relative_to(folder.resolve())
-        if ours and fingerprint(name) == earlier[name]:
+        if ours and file_sha256(folder / name) == earlier[name]:
             (folder / name).unlink()
-    write_text(ledger, json.dumps({name: fingerprint(name) for name in sorted(names)}, indent=1))
+    write_text(ledger, json.dumps({name: file_sha256(folder / name) for name in sorted(names)}, indent=1))
 
 
 def digest(value: Any) -> str:
     """The SHA-256 of plain data, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def find_config(name: str, shipped: Path) -> Path:

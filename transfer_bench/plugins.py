@@ -1,6 +1,5 @@
 """Finding the user's own attacks, parts, networks and defences, which are named where ours would be."""
 
-import hashlib
 import pkgutil
 import sys
 from collections.abc import Collection, Iterable, Mapping
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import InputError, blaming, unknown
-from .files import digest
+from .files import digest, file_sha256
 
 LIBRARIES = ("transfer_bench", "torch", "torchvision", "timm", "pydantic")
 
@@ -56,5 +55,5 @@ def own_code(objects: Iterable[object]) -> dict[str, str]:
     modules = {kind.__module__ for item in objects for kind in type(item).__mro__}
     theirs = (name for name in modules if name.partition(".")[0] not in (*LIBRARIES, *sys.stdlib_module_names))
     paths = filter(None, (getattr(sys.modules.get(name), "__file__", None) for name in theirs))
-    hashes = sorted(hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in paths if Path(path).is_file())
+    hashes = sorted(file_sha256(Path(path)) for path in paths if Path(path).is_file())
     return {"code": digest(hashes)[:12]} if hashes else {}

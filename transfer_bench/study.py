@@ -149,16 +149,18 @@ def _spend(cell: Cell, passes: int) -> bool:
     return each >= attack.cost()
 
 
-def joined(cells: Sequence[Cell], open_ended: Callable[[Cell], float | None]) -> list[Cell]:
+def joined(cells: Sequence[Cell], step_size: Callable[[Cell], float | None]) -> list[Cell]:
     """A leaderboard's short runs, read off the longest run that starts as they do.
 
-    `open_ended` gives a cell's step size, or None if the cell must run alone.
+    `step_size` gives None for a cell that must run alone.
     """
     groups: dict[str | int, list[Cell]] = {}
     for index, cell in enumerate(cells):
-        size = open_ended(cell) if cell.allowances else None
-        course = digest([merged(cell.config, {"model": {"steps": None}}), cell.label, size])
-        groups.setdefault(index if size is None else course, []).append(cell)
+        if cell.allowances and (size := step_size(cell)) is not None:
+            course = digest([merged(cell.config, {"model": {"steps": None}}), cell.label, size])
+            groups.setdefault(course, []).append(cell)
+        else:
+            groups[index] = [cell]
 
     def as_one(first: Cell, *others: Cell) -> Cell:
         allowances = {passes: step for cell in (first, *others) for passes, step in cell.allowances.items()}

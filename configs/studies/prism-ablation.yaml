@@ -1,7 +1,7 @@
 title: "prism with each ingredient taken out, on the images and victims that it was tuned on"
 extends: common/hundred.yaml
 data: {offset: 0}
-model: {victims: [Inc-v3, Dense121, VGG16], passes: 100}
+model: {victims: [Inc-v3, Dense121, VGG16], passes: 100, probes: [margin]}
 grid:
   attack:
     - prism
@@ -15,13 +15,13 @@ grid:
     - {label: even steps, attack: prism, options: {first: 1.125, last: 1.125}}
 report:
   claims:
-    - {text: "prism gains from its zoom", method: prism, baseline: no zoom}
-    - {text: "prism gains from showing a block's surroundings", method: prism, baseline: black padding}
-    - {text: "prism gains from colour jitter", method: prism, baseline: no colour jitter}
-    - {text: "prism gains from the skip gradient", method: prism, baseline: no skip gradient}
-    - {text: "prism gains from the stride blur", method: prism, baseline: no stride blur}
-    - {text: "prism gains from soft gates", method: prism, baseline: hard gates}
-    - {text: "prism gains from favouring weak channels", method: prism, baseline: all channels alike}
-    - {text: "prism gains from annealing", method: prism, baseline: even steps}
+    - {text: "prism gains margin from its zoom", method: prism, baseline: no zoom, measure: margin}
+    - {text: "prism gains margin from blocks' surroundings", method: prism, baseline: black padding, measure: margin}
+    - {text: "prism gains margin from colour jitter", method: prism, baseline: no colour jitter, measure: margin}
+    - {text: "prism gains margin from the skip gradient", method: prism, baseline: no skip gradient, measure: margin}
+    - {text: "prism gains margin from the stride blur", method: prism, baseline: no stride blur, measure: margin}
+    - {text: "prism gains margin from soft gates", method: prism, baseline: hard gates, measure: margin}
+    - {text: "prism gains margin from weak channels", method: prism, baseline: all channels alike, measure: margin}
+    - {text: "prism gains margin from annealing", method: prism, baseline: even steps, measure: margin}
 scales:
-  small: {data: {offset: 60}, model: {passes: 30}} # images that chose no setting
+  small: {data: {offset: 60}} # images that chose no setting

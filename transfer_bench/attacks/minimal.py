@@ -11,7 +11,7 @@ from torch import Tensor
 from ..errors import InputError
 from ..models.surrogate import Surrogate
 from .job import Job
-from .objectives import others, pick
+from .objectives import margin, others, pick
 from .parts import Amount, Attack, Count, Share
 from .threat import Threat
 
@@ -37,10 +37,9 @@ class CarliniWagner(Attack):
 
     def run(self, job: Job) -> Iterator[Tensor]:
         images, threat, done = job.images, job.threat, 0
-        classes, sign = (job.labels, 1) if job.targets is None else (job.targets, -1)
 
         def gap(logits: Tensor, rows: slice) -> Tensor:
-            return sign * (pick(logits, classes[rows]) - others(logits, classes[rows]).amax(1))
+            return -margin(logits, job.labels[rows], None if job.targets is None else job.targets[rows])
 
         def hinge(logits: Tensor, rows: slice) -> Tensor:
             return gap(logits, rows).clamp_min(-self.confidence)

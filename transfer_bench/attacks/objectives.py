@@ -34,6 +34,13 @@ def others(logits: Tensor, classes: Tensor) -> Tensor:
     return logits.scatter(1, classes[:, None], -torch.inf)
 
 
+def margin(logits: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
+    """How far the logits are past the point of success. Below zero, the attack has failed."""
+    classes = labels if targets is None else targets
+    lead = pick(logits, classes) - others(logits, classes).amax(1)
+    return -lead if targets is None else lead
+
+
 class CrossEntropy(OnLogits):
     """The label's cross-entropy, or minus the target's."""
 

@@ -19,7 +19,7 @@ from ..evaluation.store import Store
 from ..files import digest, write_text
 from ..models.loading import ModelSpec
 from ..reporting.dashboard import log_study
-from ..reporting.layout import StudyCell, StudyIndex
+from ..reporting.layout import Claim, StudyCell, StudyIndex
 from ..reporting.report import write_report
 from ..reporting.results import method_label
 from ..study import ROLES, Cell, Config, Study, joined, merged, nested
@@ -76,12 +76,10 @@ class Runner:
         trainings = {key: study.training(name, overrides) for key, name in names.items()}
         self.fits = {key: self._command(FitCLI, config) for key, config in trainings.items() if config is not None}
         self.first = self._command(PredictCLI, self._config(self.cells[0]))
-        self.cells = joined(self.cells, self._open_ended)
-        methods = {label for cell in self.cells for label in _labels(cell, self._parts(cell)[0])}
+        self.cells = joined(self.cells, self._steady_step_size)
+        modules = [self._parts(cell)[0] for cell in self.cells]
         if "attack" not in overrides.get("model", {}):  # which replaces the methods that the claims name
-            for name in (name for claim in study.report.claims for name in (claim.method, claim.baseline)):
-                if name not in methods:
-                    raise unknown("method in a claim", name, sorted(methods))
+            _check_claims(study.report.claims, self.cells, modules)
 
     def _config(self, cell: Cell) -> Config:
         """The cell's `predict` config, with each model described in full."""
@@ -112,8 +110,8 @@ class Runner:
         module.store = self.store
         return module, self._shared(options.data.as_dict())
 
-    def _open_ended(self, cell: Cell) -> float | None:
-        """A run keeps images and pictures of its last step only, so one that keeps any serves one allowance."""
+    def _steady_step_size(self, cell: Cell) -> float | None:
+        """The step size, or None if the run cannot stand for shorter ones, as with one that keeps its last images."""
         module, _ = self._parts(cell)
         alone = module.probes or cell.config["save_images"] or not module.plan.open_ended
         return None if alone else module.plan.step_size
@@ -181,6 +179,16 @@ class Runner:
             command.model.store = self.store
             runs[index] = command.execute(parent)
         return [(cell, runs[index]) for index, cell in enumerate(self.cells)]
+
+
+def _check_claims(claims: Sequence[Claim], cells: Sequence[Cell], modules: Sequence[TransferEvaluation]) -> None:
+    methods = [(label, module) for cell, module in zip(cells, modules, strict=True) for label in _labels(cell, module)]
+    for claim in claims:
+        for name in (claim.method, claim.baseline):
+            if not (own := [module for label, module in methods if label == name]):
+                raise unknown("method in a claim", name, sorted(dict(methods)))
+            if claim.measure == "margin" and not all("margin" in module.probes for module in own):
+                raise InputError(f"A claim on the margin of {name} needs that probe: add `margin` to model.probes.")
 
 
 def _labels(cell: Cell, module: TransferEvaluation) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, Literal
 
@@ -60,8 +61,8 @@ class TransferEvaluation(LightningModule):
         rounding: Score 8-bit images. Turn it off for a paper's float protocol.
         input_size: Resize inside every model to this side. `auto` resizes only inside those that need one size.
         check_accuracy: Stop if a model's clean accuracy is near chance.
-        probes: What to store for figures: a `gallery` of three images (the default), the `gradient`'s norm, the
-            victims' deep `features`, or their Grad-CAM `maps`.
+        probes: What else to store: a `gallery` of three images (the default), the `gradient`'s norm, the
+            victims' deep `features`, their Grad-CAM `maps`, or their logits' `margin` of success.
         seed: Decides every random draw.
     """
 
@@ -175,7 +176,8 @@ class TransferEvaluation(LightningModule):
         draws = self.seed, chunk.index, None if targets is None else tuple(targets.tolist())
         shared = Shared(self.store.kept, (self.scanned.sha256, rows, tuple(labels.tolist())), draws)
         job = plan.job(images, labels, targets, lineup.surrogates, lineup.helpers, self.seed, chunk.index, shared)
-        probed = list(measure(self.probes, self.watched, chunk, job, images, 0))
+        probe = partial(measure, self.probes, lineup.victims, self.watched, chunk, job)
+        probed = list(probe(images, 0))
         tables, seconds, started = [], [0.0], shared.clock()
         for step, delta in plan.perturbations(job):
             if step in plan.scored_steps:
@@ -185,7 +187,7 @@ class TransferEvaluation(LightningModule):
                 at_step = {"step": step, "passes": passes, "no_gradient": job.no_gradient}
                 sizes = distances(images, adversarial, rounded=threat.rounding)
                 tables.append(score(lineup, adversarial, clean, columns | at_step | sizes))
-                probed += measure(self.probes, self.watched, chunk, job, adversarial, step)
+                probed += probe(adversarial, step)
                 started = shared.clock()
             if self.on_step:
                 self.on_step(len(images))

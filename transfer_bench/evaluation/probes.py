@@ -10,26 +10,40 @@ from torchvision.transforms.v2.functional import resize
 
 from ..attacks.gradcam import cam_layer, grad_cam
 from ..attacks.job import Job, gradient_of
-from ..attacks.objectives import pick
+from ..attacks.objectives import margin, pick
 from ..attacks.threat import length
 from ..data.module import Chunk
+from ..models.classifier import Classifier
+from ..models.inference import logits_of
 from ..models.surrogate import Surrogate
 
-Probe = Literal["gallery", "gradient", "features", "maps"]
+Probe = Literal["gallery", "gradient", "features", "maps", "margin"]
 
 PICTURES, PICTURE_SIDE = 3, 128
 """`gallery` and `maps` cover a run's first few images, and store them no larger than this."""
 
 
 def measure(
-    probes: Sequence[Probe], victims: Sequence[Surrogate], chunk: Chunk, job: Job, images: Tensor, step: int
+    probes: Sequence[Probe],
+    victims: Sequence[Classifier],
+    watched: Sequence[Surrogate],
+    chunk: Chunk,
+    job: Job,
+    images: Tensor,
+    step: int,
 ) -> Iterator[dict[str, Any]]:
-    """Rows for `images`, the chunk after `step` steps. Step 0 is the clean chunk."""
+    """Rows for `images`, the chunk after `step` steps. Step 0 is the clean chunk.
+
+    `watched` are the victims made differentiable, if a probe looks inside them.
+    """
 
     def row(probe: str, index: int, model: str, values: Tensor) -> dict[str, Any]:
         place = {"probe": probe, "image_id": chunk.ids[index], "step": step, "model": model}
         return place | {"shape": list(values.shape), "values": values.detach().float().flatten().tolist()}
 
+    for scorer in victims if "margin" in probes and step else ():
+        for index, value in enumerate(margin(logits_of(scorer, images), job.labels, job.targets).split(1)):
+            yield row("margin", index, scorer.name, value)
     for index, image in enumerate(images.split(1)):
         if "gradient" in probes and job.latest_gradient is not None:
             yield row("gradient", index, "", length(job.latest_gradient[index : index + 1]).flatten())
@@ -47,7 +61,7 @@ def measure(
             heat = grad_cam(model, model.trace(image.detach().requires_grad_(), [layer]), layer, label)
             model.passes = passes  # no part of the attack's cost
             yield row("attention", index, "", heat[0, 0])
-        for victim in victims if "maps" in pictured or "features" in probes else ():
+        for victim in watched if "maps" in pictured or "features" in probes else ():
             layer = cam_layer(victim, None)
             trace = victim.trace(image.detach().requires_grad_(), [layer])
             if "maps" in pictured:

@@ -9,6 +9,7 @@ import pandas as pd
 from .comparison import LEVEL, Difference, between, black_box_success, side_by_side
 from .layout import Claim
 from .rates import at_last_step
+from .results import read_probes
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,20 @@ def findings(records: pd.DataFrame, claim: Claim) -> Iterator[Finding]:
     if claim.measure == "l2":
         moved = records[records["l2"] > 0]
         records = moved.assign(value=100 * np.log(moved["l2"]))
+    elif claim.measure == "margin":
+        records = _margins(records[~records["white_box"]])
     else:
         records = black_box_success(records, claim.measure)
+    binary = claim.measure not in ("l2", "margin")
     for setting, own in records.groupby("setting", sort=False):
         table, images = side_by_side(own, "method")
-        if difference := between(table, images, claim.method, claim.baseline, binary=claim.measure != "l2"):
+        if difference := between(table, images, claim.method, claim.baseline, binary=binary):
             yield Finding(claim, str(setting), int(own["step"].max()), difference)
+
+
+def _margins(records: pd.DataFrame) -> pd.DataFrame:
+    """The records whose run took the `margin` probe, with it as their `value`."""
+    if (probes := read_probes(records)) is None:
+        return records[:0]
+    margins = probes[probes["probe"] == "margin"]
+    return records.merge(margins.assign(value=[value for [value] in margins["values"]]))

@@ -18,13 +18,14 @@ class Claim(Strict):
     """That `method` succeeds at least `points` more often than `baseline`, on victims that neither touched.
 
     With the measure `l2`, the claim is that their L2 distances differ by at most `points` percent.
+    With `margin`, it is that the victims' logits end `points` further past the point of success.
     """
 
     text: str
     method: str
     baseline: str
     points: float = 0
-    measure: Measure | Literal["l2"] = "all"
+    measure: Measure | Literal["l2", "margin"] = "all"
     surrogate: str | None = None
     passes: int | None = None
 

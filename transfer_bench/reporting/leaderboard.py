@@ -31,13 +31,15 @@ def contest(records: pd.DataFrame) -> pd.DataFrame:
 
 
 def leaderboards(records: pd.DataFrame, runs: Sequence[RunFolder], measure: Measure) -> Iterator[Leaderboard]:
-    for (setting, source), own in contest(records).groupby(["setting", "source"], sort=False):
-        seconds = {
-            (str(run.path), step): spent / manifest["settings"]["data"]["images"]
-            for run in runs
-            if str(run.path) in set(own["run"]) and (manifest := run.manifest())
-            for step, spent in zip(manifest["settings"]["steps"], manifest["seconds"], strict=True)
-        }
+    ranked = contest(records)
+    entered = set(ranked["run"])
+    manifests = {str(run.path): run.manifest() for run in runs if str(run.path) in entered}
+    seconds = {
+        (path, step): spent / manifest["settings"]["data"]["images"]
+        for path, manifest in manifests.items()
+        for step, spent in zip(manifest["settings"]["steps"], manifest["seconds"], strict=True)
+    }
+    for (setting, source), own in ranked.groupby(["setting", "source"], sort=False):
         timed = own.assign(seconds=own.set_index(["run", "step"]).index.map(seconds))
         costs = timed.groupby("method")[["step", "passes", "seconds"]].mean()
         cells = as_cells(rates.success(own, measure, ["method"]).sort_values("rate", ascending=False, kind="stable"))
