@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ import yaml
 import transfer_bench as tb
 from transfer_bench.catalog import ARCHITECTURES, ATTACKS
 from transfer_bench.cli.run import Runner
+from transfer_bench.evaluation.module import TransferEvaluation
 from transfer_bench.files import CHECKPOINTS, CONFIGS, STUDIES
 from transfer_bench.models import checkpoint
 from transfer_bench.models.loading import _network
@@ -149,6 +151,33 @@ def test_studies_share_cells_and_report_only_their_own():
     run("second", MINE | {"grid": {"attack": ["mi", "bim"], "surrogate": "vgg", "options.loss": "ce"}})
     assert sorted(path.name.split("-")[0] for path in Path("runs/cells").iterdir()) == ["bim", "fgsm", "mi"]
     assert tb.load_results("runs/first").groupby("attack")["step"].max().to_dict() == {"fgsm": 1, "mi": 3}
+
+
+def test_a_study_on_more_images_computes_only_the_new_chunks(monkeypatch):
+    attacked, attack = [], TransferEvaluation._attack
+    monkeypatch.setattr(
+        TransferEvaluation, "_attack", lambda self, chunk: attacked.append(chunk.index) or attack(self, chunk)
+    )
+    study = MINE | {"grid": {"attack": "dtmi", "surrogate": "vgg", "targeted": True, "probes": [["gallery", "margin"]]}}
+
+    def chunks(flags):
+        attacked.clear()
+        run("mine", study, f"--data.batch_size 2 {flags}")
+        return list(attacked)
+
+    assert chunks("--data.limit 4") == [0, 1]
+    [short] = Report.of("runs/mine").runs
+    short._write_manifest(short.manifest() | {"seconds": [1000], "provenance": [{"source": "elsewhere"}]})
+    assert chunks("--data.limit 5") == [2]
+    assert chunks("--data.limit 7") == [2, 3]  # the run of five ends in half a chunk
+    [grown] = Report.of("runs/mine").runs
+    assert 1000 < grown.manifest()["seconds"][0] < 1100 and {"source": "elsewhere"} in grown.manifest()["provenance"]
+    assert chunks("--data.limit 6 --data.offset 1") == chunks("--data.limit 6 --model.steps 2") == [0, 1, 2]
+    shutil.move("runs", "grown")
+    assert chunks("--data.limit 7") == [0, 1, 2, 3]
+    for name in ("records.parquet", "probes.parquet"):
+        own, fresh = (pd.read_parquet(Path(root, "cells", grown.path.name, name)) for root in ("grown", "runs"))
+        pd.testing.assert_frame_equal(own, fresh)
 
 
 def test_a_leaderboard_spends_equal_passes_and_ranks_by_success():

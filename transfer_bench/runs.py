@@ -3,11 +3,13 @@
 import json
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from .errors import InputError, blaming, differences
@@ -110,6 +112,19 @@ class RunFolder:
         write_text(self.path / "config.yaml", config)
         return pending
 
+    def take_over(self, shorter: "RunFolder", chunks: Sequence[Sequence[str]]) -> None:
+        """Fill the first chunks from a finished run of just those. `chunks` has each one's image ids."""
+        ours, theirs = self.manifest(), shorter.manifest()
+        others = [entry for entry in theirs["provenance"] if entry not in ours["provenance"]]
+        with blaming(f"Cannot read {shorter.path}; delete it and run again"):
+            records = pq.read_table(shorter.records)
+            probes = pq.read_table(shorter.probes) if theirs["settings"]["probes"] else None
+        self._write_manifest(ours | {"provenance": ours["provenance"] + others})
+        seconds = [total / len(chunks) for total in theirs["seconds"]]
+        for index in self.missing(len(chunks)):
+            own = pc.field("image_id").isin(chunks[index])
+            self.write_chunk(index, records.filter(own), seconds, None if probes is None else probes.filter(own))
+
     def missing(self, chunks: int) -> list[int]:
         return [index for index in range(chunks) if not self._chunk(index).exists()]
 
@@ -136,6 +151,15 @@ class RunFolder:
 
     def _write_manifest(self, manifest: dict[str, Any]) -> None:
         write_text(self.manifest_path, json.dumps(manifest, indent=2, ensure_ascii=False) + "\n")
+
+
+def image_counts(parent: Path) -> set[int]:
+    """How many images the runs in `parent` have. One that cannot be read is passed over."""
+    counts = set()
+    for path in parent.glob("*/run.json"):
+        with suppress(InputError):
+            counts.add(RunFolder(path.parent).manifest()["settings"]["data"]["images"])
+    return counts
 
 
 def _join(parts: list[Path], whole: Path, schema: pa.Schema) -> None:

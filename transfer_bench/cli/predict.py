@@ -1,6 +1,7 @@
 """`lightning predict`."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -25,6 +26,8 @@ class PredictCLI(Command):
     module = TransferEvaluation
     own_defaults: ClassVar = {"inference_mode": False}
     model: TransferEvaluation
+    earlier_counts: Collection[int] = ()
+    """In a study, the image counts of the runs that its folder of cells already held."""
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         super().add_arguments_to_parser(parser)
@@ -45,7 +48,7 @@ class PredictCLI(Command):
         options, module = self.options, self.model
         # Before any other process starts, so that a mistake is reported once and a download happens once.
         module.prepare(self.datamodule, self.trainer.strategy.root_device)
-        name = re.sub(r"[^\w-]+", "_", module.plan.name) + "-" + digest([module.settings, options.save_images])[:10]
+        name = self._name(module.settings)
         out = Path(options.out).expanduser() if options.out else (parent or Path("runs")) / name
         writer = RunWriter(
             out,
@@ -53,6 +56,7 @@ class PredictCLI(Command):
             self.datamodule,
             config=self.config_yaml(out=str(out)),
             save_images=options.save_images,
+            shorter=self._shorter(out.parent),
         )
         writer.folder.check(writer.settings)
         trainer, folder = self.trainer, writer.folder
@@ -67,6 +71,17 @@ class PredictCLI(Command):
         elif trainer.is_global_zero:
             print(f"{out} is unfinished, as the Trainer's limits left chunks out. Run again without them to finish it.")
         return out
+
+    def _name(self, settings: dict[str, Any]) -> str:
+        return re.sub(r"[^\w-]+", "_", settings["attack"]) + "-" + digest([settings, self.options.save_images])[:10]
+
+    def _shorter(self, parent: Path) -> RunFolder | None:
+        """The longest finished run in `parent` that is this one on fewer whole chunks."""
+        data = self.datamodule
+        whole = () if self.options.save_images else range(0, len(data.to_attack.images), data.batch_size)
+        counts = sorted((count for count in self.earlier_counts if count in whole), reverse=True)
+        folders = (RunFolder(parent / self._name(self.model.settings_for(count))) for count in counts)
+        return next((folder for folder in folders if folder.finished), None)
 
     def show(self, out: Path) -> None:
         if self.trainer.is_global_zero and RunFolder(out).finished:

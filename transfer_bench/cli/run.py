@@ -22,6 +22,7 @@ from ..reporting.dashboard import log_study
 from ..reporting.layout import Claim, StudyCell, StudyIndex
 from ..reporting.report import write_report
 from ..reporting.results import method_label
+from ..runs import image_counts
 from ..study import ROLES, Cell, Config, Study, joined, merged, nested
 from .base import Command
 from .fit import FitCLI
@@ -173,10 +174,11 @@ class Runner:
         families = [digest(merged(cell.config, {"model": {"epsilon": None}})) for cell in self.cells]
         places = {family: place for place, family in enumerate(dict.fromkeys(families))}
         order, runs = sorted(range(len(families)), key=lambda index: places[families[index]]), {}
+        counts = image_counts(parent)
         for number, index in enumerate(order, 1):
             say(f"Cell {number} of {len(order)}: {self._name(self.cells[index])}", flush=True)
             command = self._command(PredictCLI, self._config(self.cells[index]))
-            command.model.store = self.store
+            command.model.store, command.earlier_counts = self.store, counts
             runs[index] = command.execute(parent)
         return [(cell, runs[index]) for index, cell in enumerate(self.cells)]
 

@@ -1,7 +1,7 @@
 """The one LightningDataModule, for `fit` and for `predict`."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -28,9 +28,14 @@ class Scanned:
     images: ImageSet
     shape: tuple[int, int, int]
     sha256: str
+    _starts: dict[int, tuple[tuple[int, int, int], str]] = field(default_factory=dict, compare=False, repr=False)
 
-    def describe(self) -> dict[str, Any]:
-        return {"sha256": self.sha256, "images": len(self.images), "shape": self.shape}
+    def describe(self, count: int | None = None) -> dict[str, Any]:
+        """All the images, or only the first `count`."""
+        if count and count not in self._starts:
+            self._starts[count] = self.images.select(range(count)).scan()
+        shape, sha256 = self._starts[count] if count else (self.shape, self.sha256)
+        return {"sha256": sha256, "images": count or len(self.images), "shape": shape}
 
 
 @dataclass

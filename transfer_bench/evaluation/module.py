@@ -140,6 +140,10 @@ class TransferEvaluation(LightningModule):
         }
         """Everything that decides the records."""
 
+    def settings_for(self, count: int) -> dict[str, Any]:
+        """The settings of the same run on only its first `count` images."""
+        return self.settings | {"data": self.scanned.describe(count), **self.classes.describe(count)}
+
     def __getstate__(self) -> dict[str, Any]:
         """A spawned process loads the models again."""
         prepared = ("settings", "scanned", "lineup", "watched", "classes")

@@ -46,10 +46,10 @@ class Classes:
         if self.labels is not None and self.targets is not None:
             _refuse_own_label(images.ids, self.labels, self.targets)
 
-    def describe(self) -> dict[str, str | None]:
+    def describe(self, count: int | None = None) -> dict[str, str | None]:
         return {
-            "labels": "surrogate" if self.labels is None else digest(self.labels.tolist())[:12],
-            "targets": self.rule if self.targets is None else f"file {digest(self.targets.tolist())[:12]}",
+            "labels": "surrogate" if self.labels is None else digest(self.labels[:count].tolist())[:12],
+            "targets": self.rule if self.targets is None else f"file {digest(self.targets[:count].tolist())[:12]}",
         }
 
     def of(self, start: int, ids: list[str], logits: Tensor) -> tuple[Tensor, Tensor | None]:

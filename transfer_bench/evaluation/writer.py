@@ -41,6 +41,8 @@ def finish_run(folder: RunFolder, chunks: int) -> None:
 
 
 class RunWriter(Callback):
+    """`shorter` is a finished run of this one's first chunks, which are then not computed again."""
+
     def __init__(
         self,
         out: Path,
@@ -49,13 +51,14 @@ class RunWriter(Callback):
         *,
         config: str = "",
         save_images: bool = False,
+        shorter: RunFolder | None = None,
     ) -> None:
         if save_images and not module.plan.threat.rounding:
             raise InputError(
                 "A PNG holds 8 bits, so save_images needs model.rounding: the files would not be what was scored."
             )
         self.folder, self.module, self.data, self.config = RunFolder(out), module, data, config
-        self.save_images = save_images
+        self.save_images, self.shorter = save_images, shorter
         self.lock: BaseFileLock | None = None
 
     @property
@@ -77,7 +80,13 @@ class RunWriter(Callback):
     def _open(self, trainer: Trainer) -> list[int]:
         self.lock = team.sole_writer(self.folder.path)
         here = provenance(trainer.strategy.root_device, trainer.world_size, self.data)
-        return self.folder.open(self.settings, here, self.config, self.data.chunk_count)
+        pending = self.folder.open(self.settings, here, self.config, self.data.chunk_count)
+        if not (pending and self.shorter):
+            return pending
+        ids, size = self.data.to_attack.images.ids, self.data.batch_size
+        starts = range(0, self.shorter.manifest()["settings"]["data"]["images"], size)
+        self.folder.take_over(self.shorter, [ids[start : start + size] for start in starts])
+        return self.folder.missing(self.data.chunk_count)
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         team.exit_on_sigterm()

@@ -1,5 +1,5 @@
 # The second hundred NIPS images, on which nothing was tuned, and five victims that timm serves.
-data: {source: data/nips2017, offset: 100, limit: 100, batch_size: 50}
+data: {source: data/nips2017, offset: 100, limit: 100, batch_size: 20}
 models:
   Res50: timm/resnet50.tv_in1k
   Inc-v3: timm/inception_v3.tv_in1k
@@ -10,4 +10,4 @@ models:
 model: {surrogate: Res50, targeted: true, epsilon: 16/255, probes: []}
 report: {measures: [all]}
 scales:
-  small: {data: {limit: 20, batch_size: 20}}
+  small: {data: {limit: 20}}
