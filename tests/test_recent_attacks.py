@@ -17,8 +17,10 @@ from torchvision.transforms import functional as TF
 import transfer_bench as tb
 from transfer_bench.attacks import Iterative, Logit
 from transfer_bench.attacks.backward import WeakChannels
+from transfer_bench.attacks.colours import ColourJitter
 from transfer_bench.attacks.gates import SoftGates
 from transfer_bench.attacks.objectives import LogitOrOdds
+from transfer_bench.attacks.plan import Plan
 from transfer_bench.attacks.zoom import BlockZoom
 
 from . import plain
@@ -298,17 +300,27 @@ def test_prism(targeted, resnet, photos):
     def score(p):
         sources, _ = zoom_sources(random, rng, 2, (32, 32), 1.9 if targeted else 1.3)
         grid = torch.from_numpy(sources).float().flip(3) * 2 - 1
-        p = F.grid_sample(p, grid, padding_mode="reflection", align_corners=False)
-        s, c, b = torch.empty(3, 2, 1, 1, 1).uniform_(0.7, 1.3, generator=rng)
-        p = s * p + (1 - s) * p.mean(1, keepdim=True)
-        z = net(b * (c * p + (1 - c) * p.mean((1, 2, 3), keepdim=True)))
+        z = net(F.grid_sample(p, grid, padding_mode="reflection", align_corners=False))
         return z[range(2), t] if targeted else F.cross_entropy(z.double(), y, reduction="none")
 
     point, m = x, 0
-    for share in (2, 1.125, 0.25):
+    for _ in range(3):
         m = m + plain.unit(grad(score, point))
-        point = (point + share * plain.STEP * m.sign()).clamp(x - EPSILON, x + EPSILON).clamp(0, 1)
+        point = (point + plain.STEP * m.sign()).clamp(x - EPSILON, x + EPSILON).clamp(0, 1)
     assert agreement(got, point) > 0.99
+
+
+@pytest.mark.parametrize(("steps", "budgets"), [(1, 1), (30, 0.7), (960, 0.35)])
+def test_prism_takes_shorter_steps_in_a_longer_run(steps, budgets):
+    assert Plan("prism", {}, epsilon=EPSILON, steps=steps).step_size == pytest.approx(budgets * EPSILON)
+
+
+def test_colour_jitter(resnet, photos):
+    (x, y, _), (_, rng) = photos, plain.streams()
+    s, c, b = torch.empty(3, len(x), 1, 1, 1).uniform_(0.7, 1.3, generator=rng)
+    saturated = s * x + (1 - s) * x.mean(1, keepdim=True)
+    [got] = ColourJitter()(x, job_for(resnet, x, y))
+    torch.testing.assert_close(got, b * (c * saturated + (1 - c) * saturated.mean((1, 2, 3), keepdim=True)))
 
 
 def test_skip_gradient_finds_both_branches_of_a_torchvision_vit(photos):

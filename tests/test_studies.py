@@ -2,7 +2,6 @@
 
 import json
 import runpy
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -21,6 +20,7 @@ from transfer_bench.models import checkpoint
 from transfer_bench.models.loading import _network
 from transfer_bench.reporting.layout import Layout
 from transfer_bench.reporting.report import Report
+from transfer_bench.runs import RunFolder
 from transfer_bench.study import Study
 
 from .conftest import NETS, SENET, VGG, cli, save
@@ -158,26 +158,26 @@ def test_a_study_on_more_images_computes_only_the_new_chunks(monkeypatch):
     monkeypatch.setattr(
         TransferEvaluation, "_attack", lambda self, chunk: attacked.append(chunk.index) or attack(self, chunk)
     )
-    study = MINE | {"grid": {"attack": "dtmi", "surrogate": "vgg", "targeted": True, "probes": [["gallery", "margin"]]}}
+    grid = {"attack": "dtmi", "surrogate": "vgg", "targeted": True, "probes": [["gallery", "margin"]]}
 
-    def chunks(flags):
+    def cell(limit, chunks, offset=0, out="cells", **model):
         attacked.clear()
-        run("mine", study, f"--data.batch_size 2 {flags}")
-        return list(attacked)
+        data = {"batch_size": 2, "limit": limit, "offset": offset}
+        runner = Runner(Study(**MINE | {"grid": grid}), {"data": data, "model": model, "wandb": "disabled"})
+        [(_, path)] = runner.attack(Path(out))
+        assert attacked == chunks
+        return RunFolder(path)
 
-    assert chunks("--data.limit 4") == [0, 1]
-    [short] = Report.of("runs/mine").runs
+    short = cell(4, [0, 1])
     short._write_manifest(short.manifest() | {"seconds": [1000], "provenance": [{"source": "elsewhere"}]})
-    assert chunks("--data.limit 5") == [2]
-    assert chunks("--data.limit 7") == [2, 3]  # the run of five ends in half a chunk
-    [grown] = Report.of("runs/mine").runs
+    cell(5, [2])
+    grown = cell(7, [2, 3])  # the run of five ends in half a chunk
     assert 1000 < grown.manifest()["seconds"][0] < 1100 and {"source": "elsewhere"} in grown.manifest()["provenance"]
-    assert chunks("--data.limit 6 --data.offset 1") == chunks("--data.limit 6 --model.steps 2") == [0, 1, 2]
-    shutil.move("runs", "grown")
-    assert chunks("--data.limit 7") == [0, 1, 2, 3]
-    for name in ("records.parquet", "probes.parquet"):
-        own, fresh = (pd.read_parquet(Path(root, "cells", grown.path.name, name)) for root in ("grown", "runs"))
-        pd.testing.assert_frame_equal(own, fresh)
+    cell(5, [0, 1, 2], offset=1)
+    cell(5, [0, 1, 2], steps=2)
+    fresh = cell(7, [0, 1, 2, 3], out="other")
+    pd.testing.assert_frame_equal(pd.read_parquet(grown.records), pd.read_parquet(fresh.records))
+    pd.testing.assert_frame_equal(pd.read_parquet(grown.probes), pd.read_parquet(fresh.probes))
 
 
 def test_a_leaderboard_spends_equal_passes_and_ranks_by_success():

@@ -19,5 +19,7 @@ scales:
   small:
     grid:
       - {passes: [30, 100, 300], attack: [prism, s4st, cfm, ftm]}
+      # Its label keeps this swfd apart from the long run, which swfd-hundred shares.
+      - {passes: 100, attack: [logit-margin, su, everywhere, {attack: swfd, label: swfd}]}
       - {passes: 300, attack: dtmi}
       - {passes: 601, attack: swfd}

@@ -14,6 +14,4 @@ report:
     - {text: "Untargeted, prism leads MEF", method: prism, baseline: mef}
 scales:
   small:
-    grid:
-      - {passes: 20, attack: [prism, bsr, sia, mef, mi]}
-      - {passes: 100, attack: [prism, bsr, sia]}
+    grid: {passes: [20, 100], attack: [prism, bsr, sia, mef, mi]}

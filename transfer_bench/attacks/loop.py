@@ -49,9 +49,6 @@ class Iterative(Attack):
         even = self.reach * threat.budget / steps
         return max(even, threat.budget / 8) if threat.targeted else even
 
-    def step_sizes(self, job: Job) -> Iterable[float]:
-        return [job.step_size] * job.steps
-
     def run(self, job: Job) -> Iterator[Tensor]:
         threat, gradient = job.threat, self.gradient(job)
         for rule in self.rules:
@@ -59,8 +56,8 @@ class Iterative(Attack):
         delta = torch.zeros_like(job.images)
         if self.random_start:
             delta = threat.project(job.images, threat.random_point(job.images, job.rng))
-        for size in self.step_sizes(job):
-            delta = threat.project(job.images, delta.add(threat.direction(gradient(delta)), alpha=size))
+        for _ in range(job.steps):
+            delta = threat.project(job.images, delta.add(threat.direction(gradient(delta)), alpha=job.step_size))
             yield delta
 
     def gradient(self, job: Job) -> Gradient:
@@ -129,20 +126,11 @@ def _copies(views: Sequence[View], images: Tensor, job: Job) -> Iterable[Tensor]
     return (copy for first in views[0](images, job) for copy in _copies(views[1:], first, job))
 
 
-class Annealed(Iterative):
-    """Long strides that shrink in a line, from `first` times the step size to `last` times it.
-
-    So a run scored early is not the same as a shorter run.
-    """
-
-    first: Amount = 2.0
-    last: Amount = 0.25
+class LongStrides(Iterative):
+    """By default, each step crosses much of the budget, and a little less in a longer run."""
 
     def default_step_size(self, threat: Threat, steps: int) -> float:
-        return threat.budget * min(1, 0.625 * (30 / steps) ** 0.2)
-
-    def step_sizes(self, job: Job) -> Iterable[float]:
-        return (job.step_size * torch.linspace(self.first, self.last, job.steps, dtype=torch.float64)).tolist()
+        return threat.budget * min(1, 0.7 * (30 / steps) ** 0.2)
 
 
 class OneStep(Iterative):

@@ -6,10 +6,10 @@ from typing import Literal
 from .backward import BlurredStrides, SkipGradient, SkipGradientIfAny, WeakChannels
 from .blocks import BlockScaling, BlockShuffle, BlockTransforms
 from .canvases import CamMask, FusedCamMask, RandomCrop, Region, Whole
-from .colours import ColourJitter, FlipOrRecolour
+from .colours import FlipOrRecolour
 from .features import BranchSimilarity, CamDistance, FeatureDistance, FeatureImportance, LowFrequency
 from .gates import SmoothBackward, SoftGates
-from .loop import Annealed, Iterative, Noise, OneStep
+from .loop import Iterative, LongStrides, Noise, OneStep
 from .minimal import CarliniWagner, SaliencyMap
 from .mixing import FeatureMix, FeatureTuning
 from .objectives import CrossEntropy, Logit, LogitMargin, LogitOrOdds, PoincareTriplet
@@ -33,18 +33,15 @@ def prism(
     ratio: float | None = None,
     side: int = 224,
     surround: bool = True,
-    colour: float = 0.3,
     gamma: float = 0.65,
     blur: bool = True,
     gates: float = 0.55,
     channels: bool = True,
     odds: bool = True,
-    first: float = 2.0,
-    last: float = 0.25,
 ) -> Attack:
     """Our own: the most transfer for one pass a step. docs/prism.md gives each ingredient's source and gain."""
-    return Annealed(
-        views=[BlockZoom(ratio=ratio, side=side, surround=surround), ColourJitter(amount=colour)],
+    return LongStrides(
+        views=[BlockZoom(ratio=ratio, side=side, surround=surround)],
         patches=[
             SkipGradientIfAny(gamma=gamma),
             *[BlurredStrides()] * blur,
@@ -53,8 +50,6 @@ def prism(
         ],
         objectives=[LogitOrOdds() if odds else Logit()],
         rules=[Momentum()],
-        first=first,
-        last=last,
     )
 
 
