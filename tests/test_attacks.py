@@ -6,7 +6,10 @@ import math
 import numpy as np
 import pytest
 import scipy.fft
+import scipy.ndimage
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
 
@@ -19,6 +22,7 @@ from transfer_bench.attacks.loop import Iterative
 from transfer_bench.attacks.patches import FeatureDrop
 from transfer_bench.attacks.plan import Plan
 from transfer_bench.attacks.rules import Smooth
+from transfer_bench.models.operations import blurred
 from transfer_bench.models.surrogate import Surrogate
 
 from . import plain
@@ -77,6 +81,14 @@ def test_ti_kernel_is_the_published_one(resnet, photos):
     factor = torch.tensor([0.00665, 0.19423, 0.59826, 0.19423, 0.00665])
     torch.testing.assert_close(smoothed[0, 1, 8:13, 8:13], torch.outer(factor, factor), atol=1e-5, rtol=0)
     assert smoothed.sum() == pytest.approx(1)
+
+
+@given(taps=st.sampled_from([1, 3, 5, 15]), size=st.tuples(st.integers(1, 20), st.integers(1, 20)))
+def test_blurring_matches_scipy_even_past_the_edges(taps, size):
+    maps, weights = torch.randn(2, 3, *size, dtype=torch.float64), torch.rand(taps).tolist()
+    got = blurred(maps, weights)
+    expected = scipy.ndimage.correlate(maps.numpy(), np.outer(weights, weights)[None, None], mode="constant")
+    np.testing.assert_allclose(got, expected, atol=1e-12)
 
 
 def test_ni_ti_si(resnet, photos):

@@ -1,5 +1,7 @@
 """The tuned surrogate computes the user's function."""
 
+import copy
+
 import pytest
 import timm
 import torch
@@ -19,7 +21,7 @@ from transfer_bench.models.surrogate import Surrogate
 from .nets import with_statistics
 from .plain import grad
 
-x86 = pytest.mark.skipif(not convolution.available(torch.device("cpu")), reason="needs oneDNN on x86")
+x86 = pytest.mark.skipif(not convolution.available(torch.device("cpu"), torch.float32), reason="needs oneDNN on x86")
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -183,6 +185,29 @@ def check_convolution(conv, size):
         expected = grad(lambda p, w=weights: exact(p) * w, x.double())
         got = grad(lambda p, w=weights: conv(p).mul_(w), x)  # in place, as a ReLU would be
         torch.testing.assert_close(got.double(), expected, atol=5e-5, rtol=0)
+
+
+@pytest.mark.skipif(not convolution.available(torch.device("cpu"), torch.bfloat16), reason="needs native bfloat16")
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.Conv2d(64, 64, 3, 1, 1),
+        nn.Conv2d(3, 8, 7, 2, 3),
+        nn.Conv2d(8, 8, 1, 2),
+        nn.Conv2d(8, 8, 3, 2),
+        nn.Linear(13, 9),
+    ],
+    ids=str,
+)
+def test_frozen_bfloat16_layers_round_only_their_results(layer):
+    x = torch.randn(3, getattr(layer, "in_channels", 2), 12, 13).bfloat16()
+    exact = copy.deepcopy(layer.requires_grad_(False).bfloat16()).double()
+    convolution.speed_up(layer)
+    assert type(layer) is not type(exact)
+    weights, close = torch.randn_like(layer(x)), {"atol": 1e-5, "rtol": 2**-8}
+    torch.testing.assert_close(layer(x).double(), exact(x.double()), **close)
+    expected = grad(lambda p: exact(p) * weights, x.double())
+    torch.testing.assert_close(grad(lambda p: layer(p) * weights, x).double(), expected, **close)
 
 
 def test_bfloat16_keeps_the_gradients_direction(resnet, photos):

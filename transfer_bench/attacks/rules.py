@@ -5,8 +5,8 @@ from typing import ClassVar
 import torch
 from pydantic import field_validator
 from torch import Tensor
-from torch.nn import functional as F
 
+from ..models.operations import blurred
 from .job import Job
 from .parts import Amount, Count, Gradient, Rule, Share
 from .threat import divide
@@ -30,15 +30,9 @@ class Smooth(Rule):
         return size
 
     def wrap(self, gradient: Gradient, job: Job) -> Gradient:
-        channels, reach = job.images.shape[1], self.size // 2
-        bell = torch.exp(-(torch.linspace(-3, 3, self.size, device=job.images.device) ** 2) / 2)
-        across = (bell / bell.sum()).repeat(channels, 1, 1, 1)
-
-        def smoothed(delta: Tensor) -> Tensor:
-            rows = F.conv2d(gradient(delta), across, padding=(0, reach), groups=channels)
-            return F.conv2d(rows, across.transpose(2, 3), padding=(reach, 0), groups=channels)
-
-        return smoothed
+        bell = torch.exp(-(torch.linspace(-3, 3, self.size) ** 2) / 2)
+        taps = (bell / bell.sum()).tolist()
+        return lambda delta: blurred(gradient(delta), taps)
 
 
 class Momentum(Rule):

@@ -1,4 +1,4 @@
-"""Faster float32 convolutions and linear layers on an x86 CPU, for weights that never change.
+"""Faster convolutions and linear layers on an x86 CPU, for weights that never change.
 
 oneDNN's kernels already run near the processor's peak. What is left to save is the reordering of the weights on
 every call, and multiplications.
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.grad import conv2d_input
 
+from ..hardware import native_bfloat16
 from .folding import is_plain
 
 TILE, PATCH = 4, 6
@@ -93,7 +94,8 @@ class Winograd:
     @staticmethod
     def suits(conv: nn.Conv2d) -> bool:
         wide = all(channels >= MIN_CHANNELS and channels % 16 == 0 for channels in conv.weight.shape[:2])
-        return wide and (conv.kernel_size, conv.stride, conv.padding) == ((3, 3), (1, 1), (1, 1))
+        exact = conv.weight.dtype == torch.float32  # the transforms would magnify bfloat16's rounding
+        return wide and exact and (conv.kernel_size, conv.stride, conv.padding) == ((3, 3), (1, 1), (1, 1))
 
     def __call__(self, x: Tensor) -> Tensor:
         count, channels, height, width = x.shape
@@ -207,9 +209,9 @@ class FrozenLinear(nn.Linear):
         return self.backward_kernel(gradient)
 
 
-def available(device: torch.device) -> bool:
-    x86 = platform.machine().lower() in ("x86_64", "amd64")
-    return device.type == "cpu" and x86 and torch.backends.mkldnn.is_available()
+def available(device: torch.device, dtype: torch.dtype) -> bool:
+    x86 = device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
+    return x86 and torch.backends.mkldnn.is_available() and (dtype == torch.float32 or native_bfloat16(device))
 
 
 def speed_up(network: nn.Module) -> None:

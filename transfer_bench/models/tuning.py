@@ -84,15 +84,15 @@ def tune(plain: Classifier, example: Tensor, expected: Tensor, precision: Precis
                     parameter.data = parameter.data.contiguous(memory_format=layout)
         if not agrees(tuned, example, expected):  # in float32 first, where a wrong fold cannot hide in rounding
             continue
-        if dtype == torch.float32:
-            if layout == torch.channels_last and convolution.available(example.device):
-                tuned.packed = True
-                convolution.speed_up(network)
-            return tuned
-        tuned.dtype = dtype
-        network.to(dtype)
-        if agrees(tuned, example, expected, dtype):
-            return tuned
+        if dtype != torch.float32:
+            tuned.dtype = dtype
+            network.to(dtype)
+            if not agrees(tuned, example, expected, dtype):
+                continue
+        if layout == torch.channels_last and convolution.available(example.device, dtype):
+            tuned.packed = True
+            convolution.speed_up(network)
+        return tuned
     if precision == "bf16":
         raise InputError(f"{plain.name} does not give its own logits in bfloat16. Use precision 32 or auto.")
     return Tuned(plain)  # a network that draws random numbers never agrees with itself
