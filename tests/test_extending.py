@@ -94,12 +94,13 @@ def test_an_own_architecture_is_imported_only_when_named():
     assert tb.load_model(path, architecture=arch).stages == ("layer1", "layer2", "layer3", "layer4")
 
 
-# What shrinks a documented command to a few seconds.
+# What shrinks a documented command to a few seconds. Models trained so briefly may be near chance.
 SHRINK = {
     "fit": "--data.limit 640 --data.batch_size 16 --model.width 0.0625"
     " --trainer.max_epochs 1 --model.learning_rate 0.005",
-    "predict": "--data.limit 12",
-    "audit": "--data.limit 10 --budgets [0.2] --minutes 0.5 --wandb disabled",
+    "predict": "--data.limit 12 --model.check_accuracy false",
+    "score": "--model.check_accuracy false",
+    "audit": "--data.limit 10 --budgets [0.2] --minutes 0.5 --check_accuracy false --wandb disabled",
     "run": "--data.limit 4 --trainer.max_epochs 1 --trainer.limit_train_batches 2 --model.check_accuracy false"
     " --wandb disabled",
 }
