@@ -56,7 +56,7 @@ class PredictCLI(Command):
             self.datamodule,
             config=self.config_yaml(out=str(out)),
             save_images=options.save_images,
-            shorter=self._shorter(out.parent),
+            shorter=None if RunFolder(out).finished else self._shorter(out.parent),
         )
         writer.folder.check(writer.settings)
         trainer, folder = self.trainer, writer.folder

@@ -78,9 +78,9 @@ class Runner:
         self.fits = {key: self._command(FitCLI, config) for key, config in trainings.items() if config is not None}
         self.first = self._command(PredictCLI, self._config(self.cells[0]))
         self.cells = joined(self.cells, self._steady_step_size)
-        modules = [self._parts(cell)[0] for cell in self.cells]
+        methods = [method for cell in self.cells for method in _methods(cell, self._parts(cell)[0])]
         if "attack" not in overrides.get("model", {}):  # which replaces the methods that the claims name
-            _check_claims(study.report.claims, self.cells, modules)
+            _check_claims(study.report.claims, methods)
 
     def _config(self, cell: Cell) -> Config:
         """The cell's `predict` config, with each model described in full."""
@@ -183,21 +183,20 @@ class Runner:
         return [(cell, runs[index]) for index, cell in enumerate(self.cells)]
 
 
-def _check_claims(claims: Sequence[Claim], cells: Sequence[Cell], modules: Sequence[TransferEvaluation]) -> None:
-    methods = [(label, module) for cell, module in zip(cells, modules, strict=True) for label in _labels(cell, module)]
+def _check_claims(claims: Sequence[Claim], methods: Sequence[tuple[str, Sequence[str]]]) -> None:
     for claim in claims:
         for name in (claim.method, claim.baseline):
-            if not (own := [module for label, module in methods if label == name]):
+            if not (own := [probes for label, probes in methods if label == name]):
                 raise unknown("method in a claim", name, sorted(dict(methods)))
-            if claim.measure == "margin" and not all("margin" in module.probes for module in own):
+            if claim.measure == "margin" and not all("margin" in probes for probes in own):
                 raise InputError(f"A claim on the margin of {name} needs that probe: add `margin` to model.probes.")
 
 
-def _labels(cell: Cell, module: TransferEvaluation) -> list[str]:
-    """What a report may call the cell's attack. It adds the helpers where namesakes differ in them."""
+def _methods(cell: Cell, module: TransferEvaluation) -> list[tuple[str, Sequence[str]]]:
+    """What a report may call the cell's attack, with its probes. It adds the helpers where namesakes differ in them."""
     name, options = (cell.label, {}) if cell.label else (module.plan.name, module.plan.options)
     helpers = " + ".join(spec.label for spec in module.roles[1])
-    return [method_label(name, options), method_label(name, options | {"helpers": helpers})]
+    return [(method_label(name, options | extra), module.probes) for extra in ({}, {"helpers": helpers})]
 
 
 def _overrides(flags: Sequence[str]) -> dict[str, Any]:

@@ -64,6 +64,9 @@ class Lineup:
     def clean_predictions(self, data: Scanned, rows: range, images: Tensor) -> dict[str, Tensor]:
         return {model.name: self._clean_logits(model, data, rows, images).argmax(1) for model in self.victims}
 
+    def victim_logits(self, images: Tensor) -> dict[str, Tensor]:
+        return {model.name: logits_of(model, images) for model in self.victims}
+
     def check_accuracy(self, data: Scanned, labels: Tensor, device: torch.device) -> None:
         """Stop if a model is near chance on clean images, since any attack would then seem to succeed."""
         chance = 1 / self.classes

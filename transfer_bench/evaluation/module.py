@@ -180,8 +180,8 @@ class TransferEvaluation(LightningModule):
         draws = self.seed, chunk.index, None if targets is None else tuple(targets.tolist())
         shared = Shared(self.store.kept, (self.scanned.sha256, rows, tuple(labels.tolist())), draws)
         job = plan.job(images, labels, targets, lineup.surrogates, lineup.helpers, self.seed, chunk.index, shared)
-        probe = partial(measure, self.probes, lineup.victims, self.watched, chunk, job)
-        probed = list(probe(images, 0))
+        probe = partial(measure, self.probes, self.watched, chunk, job)
+        probed = list(probe(images, 0, {}))
         tables, seconds, started = [], [0.0], shared.clock()
         for step, delta in plan.perturbations(job):
             if step in plan.scored_steps:
@@ -190,8 +190,9 @@ class TransferEvaluation(LightningModule):
                 passes = sum(model.passes for model in touched) / len(images)
                 at_step = {"step": step, "passes": passes, "no_gradient": job.no_gradient}
                 sizes = distances(images, adversarial, rounded=threat.rounding)
-                tables.append(score(lineup, adversarial, clean, columns | at_step | sizes))
-                probed += probe(adversarial, step)
+                logits = lineup.victim_logits(adversarial)
+                tables.append(score(lineup, logits, clean, columns | at_step | sizes))
+                probed += probe(adversarial, step, logits)
                 started = shared.clock()
             if self.on_step:
                 self.on_step(len(images))

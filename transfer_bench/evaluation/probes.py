@@ -13,8 +13,6 @@ from ..attacks.job import Job, gradient_of
 from ..attacks.objectives import margin, pick
 from ..attacks.threat import length
 from ..data.module import Chunk
-from ..models.classifier import Classifier
-from ..models.inference import logits_of
 from ..models.surrogate import Surrogate
 
 Probe = Literal["gallery", "gradient", "features", "maps", "margin"]
@@ -25,25 +23,26 @@ PICTURES, PICTURE_SIDE = 3, 128
 
 def measure(
     probes: Sequence[Probe],
-    victims: Sequence[Classifier],
     watched: Sequence[Surrogate],
     chunk: Chunk,
     job: Job,
     images: Tensor,
     step: int,
+    logits: dict[str, Tensor],
 ) -> Iterator[dict[str, Any]]:
     """Rows for `images`, the chunk after `step` steps. Step 0 is the clean chunk.
 
-    `watched` are the victims made differentiable, if a probe looks inside them.
+    `logits` are each victim's for attacked images. `watched` are the victims made differentiable, if a probe looks
+    inside them.
     """
 
     def row(probe: str, index: int, model: str, values: Tensor) -> dict[str, Any]:
         place = {"probe": probe, "image_id": chunk.ids[index], "step": step, "model": model}
         return place | {"shape": list(values.shape), "values": values.detach().float().flatten().tolist()}
 
-    for scorer in victims if "margin" in probes and step else ():
-        for index, value in enumerate(margin(logits_of(scorer, images), job.labels, job.targets).split(1)):
-            yield row("margin", index, scorer.name, value)
+    for name, own in logits.items() if "margin" in probes else ():
+        for index, value in enumerate(margin(own, job.labels, job.targets).split(1)):
+            yield row("margin", index, name, value)
     for index, image in enumerate(images.split(1)):
         if "gradient" in probes and job.latest_gradient is not None:
             yield row("gradient", index, "", length(job.latest_gradient[index : index + 1]).flatten())

@@ -138,4 +138,5 @@ class Rescoring:
         known = part.where(part.notna(), None).filter(RECORD.names).to_dict("list")
         if lineup.sources:
             known["surrogate_prediction"] = lineup.surrogate_logits(data.to_attack, rows, images).argmax(1)
-        return score(lineup, adversarial, clean, known | distances(images, adversarial, rounded=True))
+        sizes = distances(images, adversarial, rounded=True)
+        return score(lineup, lineup.victim_logits(adversarial), clean, known | sizes)

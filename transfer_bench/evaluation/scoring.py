@@ -7,7 +7,6 @@ from torch import Tensor
 from torchmetrics.functional.image import structural_similarity_index_measure
 
 from ..attacks.threat import length
-from ..models.inference import logits_of
 from ..runs import RECORD
 from .lineup import Lineup
 
@@ -25,19 +24,19 @@ def distances(images: Tensor, adversarial: Tensor, *, rounded: bool) -> dict[str
     return {"linf": change.abs().amax((1, 2, 3)), "l2": length(change).flatten(), "ssim": ssim}
 
 
-def score(lineup: Lineup, adversarial: Tensor, clean: dict[str, Tensor], known: dict[str, Any]) -> pa.Table:
+def score(lineup: Lineup, logits: dict[str, Tensor], clean: dict[str, Tensor], known: dict[str, Any]) -> pa.Table:
     """A row for each victim and image. `known` has the other columns, as one value or one for each image."""
     tables = []
-    for victim in lineup.victims:
-        sha256 = lineup.sha256[victim.name]
+    for victim, own in logits.items():
+        sha256 = lineup.sha256[victim]
         verdict = {
-            "victim": victim.name,
+            "victim": victim,
             "victim_sha256": sha256,
             "white_box": sha256 in lineup.touched,
-            "clean_prediction": clean[victim.name],
-            "prediction": logits_of(victim, adversarial).argmax(1),
+            "clean_prediction": clean[victim],
+            "prediction": own.argmax(1),
         }
-        columns = {key: _column(value, len(adversarial)) for key, value in (known | verdict).items()}
+        columns = {key: _column(value, len(own)) for key, value in (known | verdict).items()}
         tables.append(pa.table(columns, schema=RECORD))
     return pa.concat_tables(tables)
 

@@ -83,9 +83,9 @@ class RunWriter(Callback):
         pending = self.folder.open(self.settings, here, self.config, self.data.chunk_count)
         if not (pending and self.shorter):
             return pending
-        ids, size = self.data.to_attack.images.ids, self.data.batch_size
-        starts = range(0, self.shorter.manifest()["settings"]["data"]["images"], size)
-        self.folder.take_over(self.shorter, [ids[start : start + size] for start in starts])
+        ids, count = self.data.to_attack.images.ids, self.shorter.manifest()["settings"]["data"]["images"]
+        chunks = map(self.data.rows, range(count // self.data.batch_size))
+        self.folder.take_over(self.shorter, [ids[rows.start : rows.stop] for rows in chunks])
         return self.folder.missing(self.data.chunk_count)
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
