@@ -31,6 +31,7 @@ Its 95% interval treats the image as the unit, so it does not cover other traini
 if the gain is real (p < 0.05) and the estimate reaches the claimed size, **not held** if the whole interval lies below
 that size, and otherwise **undecided**.
 A verdict speaks only for the scale it was run at. Intervals are not corrected for their number.
+A command takes the precision that its hardware has natively; `--model.precision 32` or `bf16` picks the one named here.
 """
 
 
@@ -69,6 +70,11 @@ def boards(report: Report) -> Iterator[str]:
         yield markdown(leaderboard.HEADER, board.rows)
 
 
+def precisions(report: Report) -> str:
+    used = {name for run in report.runs for name in run.manifest()["settings"]["precision"]}
+    return " and ".join({"32": "float32", "bf16": "bfloat16"}[name] for name in sorted(used))
+
+
 def plots(reports: dict[str, Report]) -> dict[str, Figure]:
     """Success against passes, for the studies that have several allowances."""
     drawn = ((name, figures.across_passes(leaderboard.contest(report.records))) for name, report in reports.items())
@@ -95,7 +101,8 @@ def page(reports: dict[str, Report]) -> str:
             command = f"transfer-bench run {name} --scale {report.index.scale} --out results"
             clean = zip(report.tables[0].victims, report.tables[0].clean, strict=True)
             accuracy = ", ".join(f"{victim} {cell.percent}" for victim, cell in clean if cell)
-            parts += [f"## {study.title}\n", f"`{command}` wrote `results/{folder}`. Clean accuracy (%): {accuracy}.\n"]
+            origin = f"`{command}` wrote `results/{folder}`, with surrogates in {precisions(report)}."
+            parts += [f"## {study.title} ({report.index.scale})\n", f"{origin} Clean accuracy (%): {accuracy}.\n"]
             parts += [f"![Success against passes]({folder}.png)\n"] * (f"{folder}.png" in pictures)
             parts += boards(report)
             parts += transfer(report.tables)

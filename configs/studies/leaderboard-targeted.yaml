@@ -6,7 +6,7 @@ grid:
              vmi, si, ti, di, ni, mi, sgm, bpa, bim, pgd]
   - {passes: [30, 300], attack: [prism, s4st, ftm, cfm, swfd, dtmi]}
   - {passes: [10, 20, 50], attack: prism}
-  - {passes: 601, attack: swfd} # its 300 steps
+  - {passes: 601, attack: [swfd, su]} # their 300 steps
 report:
   claims:
     - {text: "prism leads S4ST", method: prism, baseline: s4st}
@@ -19,7 +19,13 @@ scales:
   small:
     grid:
       - {passes: [30, 100, 300], attack: [prism, s4st, cfm, ftm]}
-      # Its label keeps this swfd apart from the long run, which swfd-hundred shares.
+      # The label keeps this swfd a run of its own, as it is in results/.
       - {passes: 100, attack: [logit-margin, su, everywhere, {attack: swfd, label: swfd}]}
       - {passes: 300, attack: dtmi}
       - {passes: 601, attack: swfd}
+  few: # all hundred images, for prism and the attacks of swfd-hundred
+    grid:
+      - {passes: [30, 100, 300], attack: [prism, swfd, dtmi]}
+      - {passes: [100, 601], attack: su}
+      - {passes: 601, attack: swfd}
+    report: {claims: []}
