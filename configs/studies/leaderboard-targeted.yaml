@@ -25,7 +25,8 @@ scales:
       - {passes: 601, attack: swfd}
   few: # all hundred images, for prism and the attacks of swfd-hundred
     grid:
-      - {passes: [30, 100, 300], attack: [prism, swfd, dtmi]}
+      - {passes: [30, 100], attack: prism}
+      - {passes: [30, 100, 300], attack: [swfd, dtmi]}
       - {passes: [100, 601], attack: su}
       - {passes: 601, attack: swfd}
     report: {claims: []}
