@@ -154,18 +154,20 @@ def test_studies_share_cells_and_report_only_their_own():
 
 
 def test_a_study_on_more_images_computes_only_the_new_chunks(monkeypatch):
-    attacked, attack = [], TransferEvaluation._attack
+    attacked, progress, attack = [], [], TransferEvaluation._attack
     monkeypatch.setattr(
         TransferEvaluation, "_attack", lambda self, chunk: attacked.append(chunk.index) or attack(self, chunk)
     )
+    monkeypatch.setattr("tqdm.tqdm.update", lambda bar, images: progress.append(images / bar.total))
     grid = {"attack": "dtmi", "surrogate": "vgg", "targeted": True, "probes": [["gallery", "margin"]]}
 
     def cell(limit, chunks, offset=0, out="cells", **model):
         attacked.clear()
+        progress.clear()
         data = {"batch_size": 2, "limit": limit, "offset": offset}
         runner = Runner(Study(**MINE | {"grid": grid}), {"data": data, "model": model, "wandb": "disabled"})
         [(_, path)] = runner.attack(Path(out))
-        assert attacked == chunks
+        assert attacked == chunks and sum(progress) == pytest.approx(1)
         return RunFolder(path)
 
     short = cell(4, [0, 1])

@@ -41,7 +41,7 @@ class PredictCLI(Command):
             raise InputError("Victims are always scored in float32. For the surrogate, set model.precision instead.")
         if trainer.progress_bar_callback:
             others = [callback for callback in trainer.callbacks if callback is not trainer.progress_bar_callback]  # type: ignore[attr-defined]
-            trainer.callbacks = [*others, StepProgress(self.model, self.datamodule)]  # type: ignore[attr-defined]
+            trainer.callbacks = [*others, StepProgress(self.model)]  # type: ignore[attr-defined]
         return trainer
 
     def work(self, parent: Path | None) -> Path:

@@ -13,9 +13,9 @@ from .module import TransferEvaluation
 class StepProgress(ProgressBar):
     """Follows rank 0, whose share of the chunks is the largest."""
 
-    def __init__(self, module: TransferEvaluation, data: ImageData) -> None:
+    def __init__(self, module: TransferEvaluation) -> None:
         super().__init__()
-        self.module, self.data, self.enabled = module, data, True
+        self.module, self.enabled = module, True
         self.bar: Any = None
 
     def enable(self) -> None:
@@ -25,7 +25,8 @@ class StepProgress(ProgressBar):
         self.enabled = False
 
     def on_predict_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        images = sum(len(self.data.rows(index)) for index in self.data.own_chunks())
+        data: ImageData = trainer.datamodule  # type: ignore[attr-defined]
+        images = sum(len(data.rows(index)) for index in data.own_chunks())
         self.bar = tqdm(
             total=images * self.module.plan.steps,
             desc=self.module.plan.name,
