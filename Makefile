@@ -37,6 +37,8 @@ $(VENV)/.dev: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --no-deps torchattacks==3.5.1
 	touch $@
 
+# torchattack is pure Python and runs on ours, though it names 3.13 as its last.
 $(VENV)/.peers: $(VENV)/.dev
-	$(BIN)/python -m pip install --quiet torchattack==1.7.2 foolbox==3.3.4
+	$(BIN)/python -m pip install --quiet foolbox==3.3.4
+	$(BIN)/python -m pip install --quiet --no-deps --ignore-requires-python torchattack==1.7.2
 	touch $@

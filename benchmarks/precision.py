@@ -2,36 +2,22 @@
 
     python benchmarks/precision.py --source data/cifar10 --surrogates senet.ckpt simplevit.ckpt --victims vgg19.ckpt
 
-A surrogate is also a victim of the others. With no native bfloat16, products are computed as such hardware does:
-from bfloat16 values, summed in float32 and rounded once.
+A surrogate is also a victim of the others.
 """
 
 import argparse
-from contextlib import nullcontext
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_any_only, tree_map_only
 
 import transfer_bench as tb
 from transfer_bench.data.module import ImageData
-from transfer_bench.hardware import default_device, native_bfloat16
+from transfer_bench.hardware import default_device
 from transfer_bench.models.inference import logits_of
 from transfer_bench.reporting.comparison import paired
 from transfer_bench.reporting.exports import markdown_table
-
-
-class EmulatedProducts(TorchDispatchMode):
-    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_product = operator.__name__.partition(".")[0] in ("convolution", "convolution_backward", "mm", "addmm")
-        if not is_product or not tree_any_only(torch.Tensor, lambda value: value.dtype == torch.bfloat16, args):
-            return operator(*args, **kwargs or {})
-        result = operator(*tree_map_only(torch.Tensor, torch.Tensor.float, args), **kwargs or {})
-        return tree_map_only(torch.Tensor, torch.Tensor.bfloat16, result)
 
 
 def main() -> None:
@@ -47,7 +33,7 @@ def main() -> None:
     options, device = parser.parse_args(), default_device()
     models = [tb.load_model(name).to(device) for name in options.surrogates + options.victims]
     data = ImageData(options.source, batch_size=options.batch_size, limit=options.images)
-    images, arithmetic = data.to_attack.images, nullcontext if native_bfloat16(device) else EmulatedProducts
+    images = data.to_attack.images
     chunks = [(images.floats(rows, device), rows) for rows in map(data.rows, range(data.chunk_count))]
     table: list[list[object]] = [["Surrogate", "Goal", "White-box (%)", "Change", "Transfer (%)", "Change"]]
     for (index, model), targeted in product(enumerate(models[: len(options.surrogates)]), (False, True)):
@@ -57,8 +43,7 @@ def main() -> None:
             labels = torch.tensor(images.labels[rows.start : rows.stop], device=device)
             targets = (labels + classes // 2) % classes if targeted else None
             settings = {"targets": targets, "epsilon": options.budgets[targeted], "steps": options.steps}
-            with arithmetic():
-                made = tb.attack(options.attack, model, clean, labels, precision=precision, seed=rows.start, **settings)
+            made = tb.attack(options.attack, model, clean, labels, precision=precision, seed=rows.start, **settings)
             guesses = torch.stack([logits_of(judge, made).argmax(1) for judge in models])
             hits[precision].append(100.0 * (guesses == targets if targeted else guesses != labels).cpu())
         exact, rough = (torch.cat(own, 1).double().numpy() for own in hits.values())

@@ -53,7 +53,7 @@ def run(name, model, images, labels, **given):
 
 def test_catalog_lists_every_recipe():
     defined = {name for name, value in vars(recipes).items() if getattr(value, "__module__", "") == recipes.__name__}
-    assert defined == {name.replace("-", "_") for name in ATTACKS}
+    assert defined - {"__annotate__"} == {name.replace("-", "_") for name in ATTACKS}
 
 
 @pytest.mark.filterwarnings("ignore:.*no gradient")
@@ -181,12 +181,6 @@ def test_the_callers_autograd_mode_does_not_matter(mode, resnet, photos):
     with mode():
         got = tb.attack("swfd", copy.deepcopy(resnet), photos[0].clone(), photos[1].clone(), steps=2)
     assert torch.equal(got, expected)
-
-
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_a_torchscript_model(resnet, photos):
-    scripted = torch.jit.trace(resnet.module, photos[0])
-    assert agreement(*(tb.attack("fgsm", net, *photos[:2], precision=32) for net in (scripted, resnet))) > 0.995
 
 
 def test_options_are_recorded_as_the_recipe_reads_them():

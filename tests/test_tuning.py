@@ -9,10 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
+from torch.optim.swa_utils import update_bn
 from torchvision import models
 
 import transfer_bench as tb
 from transfer_bench.catalog import ARCHITECTURES
+from transfer_bench.hardware import native_bfloat16
 from transfer_bench.models import architectures, convolution, tuning
 from transfer_bench.models.folding import foldable_pairs
 from transfer_bench.models.inference import logits_of
@@ -21,7 +23,7 @@ from transfer_bench.models.surrogate import Surrogate
 from .nets import with_statistics
 from .plain import grad
 
-x86 = pytest.mark.skipif(not convolution.available(torch.device("cpu"), torch.float32), reason="needs oneDNN on x86")
+x86 = pytest.mark.skipif(not convolution.available(torch.device("cpu")), reason="needs oneDNN on x86")
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -64,7 +66,9 @@ def test_our_architectures_fold(arch):
 )
 def test_library_networks_fold(build, left):
     torch.manual_seed(0)
-    assert norms(assert_same_function(with_statistics(build()), torch.rand(2, 3, 65, 65))) == left
+    net = with_statistics(build())
+    update_bn([torch.rand(8, 3, 65, 65)], net)  # or activations grow until rounding alone turns the gradient
+    assert norms(assert_same_function(net, torch.rand(2, 3, 65, 65))) == left
 
 
 class Tricky(nn.Module):
@@ -187,7 +191,8 @@ def check_convolution(conv, size):
         torch.testing.assert_close(got.double(), expected, atol=5e-5, rtol=0)
 
 
-@pytest.mark.skipif(not convolution.available(torch.device("cpu"), torch.bfloat16), reason="needs native bfloat16")
+@x86
+@pytest.mark.parametrize("native", {False, native_bfloat16(torch.device("cpu"))})
 @pytest.mark.parametrize(
     "layer",
     [
@@ -199,7 +204,9 @@ def check_convolution(conv, size):
     ],
     ids=str,
 )
-def test_frozen_bfloat16_layers_round_only_their_results(layer):
+def test_frozen_bfloat16_layers_round_only_their_results(layer, native, monkeypatch):
+    monkeypatch.setattr(convolution, "native_bfloat16", lambda device: native)
+    layer = copy.deepcopy(layer)
     x = torch.randn(3, getattr(layer, "in_channels", 2), 12, 13).bfloat16()
     exact = copy.deepcopy(layer.requires_grad_(False).bfloat16()).double()
     convolution.speed_up(layer)

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
 
+lazy from pydantic import ValidationError
+
 
 class InputError(ValueError):
     """A setting or file is wrong. The command line prints the message alone, without a traceback."""
@@ -33,8 +35,6 @@ def blaming(subject: str) -> Iterator[None]:
 
 
 def _reason(error: Exception) -> str:
-    from pydantic import ValidationError
-
     if isinstance(error, ValidationError):
         return "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:3])
     text = " ".join(str(error).split()) or type(error).__name__

@@ -112,7 +112,7 @@ class RunFolder:
         write_text(self.path / "config.yaml", config)
         return pending
 
-    def take_over(self, shorter: "RunFolder", chunks: Sequence[Sequence[str]]) -> None:
+    def take_over(self, shorter: RunFolder, chunks: Sequence[Sequence[str]]) -> None:
         """Fill the first chunks from a finished run of just those. `chunks` has each one's image ids."""
         ours, theirs = self.manifest(), shorter.manifest()
         others = [entry for entry in theirs["provenance"] if entry not in ours["provenance"]]

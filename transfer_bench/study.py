@@ -71,7 +71,7 @@ class Study(BaseModel):
     report: Layout = Layout()
 
     @classmethod
-    def load(cls, name: str, scale: str = "full") -> "Study":
+    def load(cls, name: str, scale: str = "full") -> Study:
         fields = _read(find_config(name, STUDIES), ())
         scales = {"full": {}, **fields.pop("scales", {})}
         if scale not in scales:

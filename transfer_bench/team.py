@@ -9,15 +9,13 @@ from collections.abc import Callable
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from filelock import BaseFileLock, FileLock, Timeout
 
 from .errors import InputError
-
-T = TypeVar("T")
 
 
 def _alone() -> bool:
@@ -30,7 +28,7 @@ def _group(purpose: str, world: Any) -> Any:
     return dist.new_group(backend="gloo", timeout=timedelta(days=20))
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every process's `value`, by rank. It returns once all have called it."""
     if _alone():
         return [value]
@@ -39,7 +37,7 @@ def gather(value: T) -> list[T]:
     return values
 
 
-def leader_does(task: Callable[[], T]) -> T:
+def leader_does[T](task: Callable[[], T]) -> T:
     """Run `task` on rank 0. Every process gets its result, or its refusal."""
     if _alone():
         return task()

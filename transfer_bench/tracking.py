@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lightning.pytorch.loggers import WandbLogger
+lazy import requests
+lazy import wandb
 
 from .errors import InputError
 
@@ -13,17 +15,11 @@ Mode = Literal["offline", "online", "disabled"]
 
 def check(mode: Mode) -> None:
     """Refuse before any work, where W&B would stop to ask for a key."""
-    if mode == "online":
-        import wandb
-
-        if not (os.environ.get("WANDB_API_KEY") or wandb.setup().settings.api_key or _in_netrc()):
-            raise InputError("--wandb online needs an account: run `wandb login` first, or leave it offline.")
+    if mode == "online" and not (os.environ.get("WANDB_API_KEY") or wandb.setup().settings.api_key or _in_netrc()):
+        raise InputError("--wandb online needs an account: run `wandb login` first, or leave it offline.")
 
 
 def _in_netrc() -> bool:
-    import requests
-    import wandb
-
     return bool(requests.utils.get_netrc_auth(wandb.setup().settings.base_url))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+lazy from torchvision.transforms import functional as tv
 
 from ..errors import InputError
 from ..models.surrogate import Surrogate
@@ -33,8 +34,6 @@ class FlipOrRecolour(View):
             raise InputError(f"Colour changes need grey or RGB images, not {images.shape[1]} channels.")
 
     def __call__(self, images: Tensor, job: Job) -> Iterator[Tensor]:
-        from torchvision.transforms import functional as tv  # which takes a second to import
-
         operations = [
             lambda share: images.flip(3 if share < 0.5 else 2),
             lambda share: tv.adjust_brightness(images, 2 * share),

@@ -69,7 +69,8 @@ def _broken_laws(plan: Plan, channels: int, helpers: int) -> list[str]:
         surrogate.layer(name)
     before, weights = layers(), copy.deepcopy(network.state_dict())
     first = run(1)
-    untouched = layers() == before and all(map(torch.equal, network.state_dict().values(), weights.values()))
+    same_weights = all(map(torch.equal, network.state_dict().values(), weights.values(), strict=False))
+    untouched = layers() == before and same_weights
     sizes = length(first) if threat.norm == "l2" else first.abs()
     pixels = images.repeat(plan.steps, 1, 1, 1) + first
     laws = {

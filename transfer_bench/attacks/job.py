@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,8 +11,6 @@ from torch import Tensor
 from ..models.surrogate import Surrogate
 from .sharing import Shared
 from .threat import Threat
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -74,7 +72,7 @@ class Job:
         """The images on which a gradient attack never had a gradient to follow."""
         return ~self.had_gradient & (self.latest_gradient is not None)
 
-    def pieces(self, inputs: Tensor, models: Sequence[Surrogate] | None = None) -> Iterator["Piece"]:
+    def pieces(self, inputs: Tensor, models: Sequence[Surrogate] | None = None) -> Iterator[Piece]:
         """Split `inputs`, which hold one or more adjacent rows for each image, into pieces of about equal size."""
         count, branches = len(self.images), len(inputs) // len(self.images)
         most = max(1, min(model.piece_size(inputs) for model in models or self.surrogates) // branches)
@@ -109,7 +107,7 @@ class Piece:
         """This piece's rows of `sample(rows)`, drawn once for the whole pass, so that splitting changes no draw."""
         return self.once(lambda: sample(self.all_rows), key)[self.rows]
 
-    def once(self, sample: Callable[[], T], key: Hashable = None) -> T:
+    def once[T](self, sample: Callable[[], T], key: Hashable = None) -> T:
         """What `sample` gave for the first piece of this pass. It is known by `key`, or else by itself."""
         key = sample if key is None else key
         if key not in self.draws:

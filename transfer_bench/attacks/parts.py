@@ -49,7 +49,7 @@ class Part(BaseModel):
         """The passes that the part spends on each image and surrogate before the first step."""
         return 0
 
-    def walk(self) -> Iterator["Part"]:
+    def walk(self) -> Iterator[Part]:
         """This part and every part inside it."""
         yield self
         for _, value in self:

@@ -18,7 +18,7 @@ def parse_amount(value: float | str, setting: str) -> float:
     try:
         top, _, bottom = str(value).partition("/")
         amount = float(Fraction(top.strip()) / Fraction(bottom.strip() or 1))
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         raise InputError(f"{setting} must be a number such as 0.031 or 8/255, not {value!r}.") from None
     if amount < 0:
         raise InputError(f"{setting} cannot be negative: {value}.")

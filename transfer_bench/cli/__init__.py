@@ -1,6 +1,6 @@
 """The program behind `transfer-bench`, `lightning` and `python -m transfer_bench`.
 
-Each command imports its own libraries, so that `--help` and `list` answer at once.
+The commands are imported on first use, so that `--help` and `list` answer at once.
 """
 
 import argparse
@@ -9,12 +9,18 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
 from pathlib import Path
 
 from .. import catalog
 from ..errors import InputError
 from ..files import STUDIES, read_yaml
+lazy from ..reporting.report import write_report
+lazy from .audit import audit_command
+lazy from .fit import FitCLI
+lazy from .predict import PredictCLI
+lazy from .run import run_study
+lazy from .score import score_command
+lazy from .send import send_runs
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -65,21 +71,17 @@ def _list() -> None:
 def run_command(args: Sequence[str]) -> None:
     """Do what the command line asks. A user's mistake raises `InputError`."""
     if args and args[0] == "fit":
-        from .fit import FitCLI
-
         FitCLI.from_args(args)
     elif args and args[0] == "predict":
-        from .predict import PredictCLI
-
         PredictCLI.from_args(args)
-    elif args and args[0] in ("audit", "score"):
-        getattr(import_module(f".{args[0]}", __name__), args[0])(args[1:])
+    elif args and args[0] == "audit":
+        audit_command(args[1:])
+    elif args and args[0] == "score":
+        score_command(args[1:])
     else:
         parser = _parser()
         options, overrides = parser.parse_known_args(args)
         if options.command == "run":
-            from .run import run_study
-
             run_study(
                 options.study,
                 options.out,
@@ -91,13 +93,9 @@ def run_command(args: Sequence[str]) -> None:
         elif overrides:
             parser.error(f"unrecognized arguments: {' '.join(overrides)}")
         elif options.command == "report":
-            from ..reporting.report import write_report
-
             write_report(options.runs, options.out)
         elif options.command == "send":
-            from .send import send
-
-            send(options.runs, options.wandb, options.workspace)
+            send_runs(options.runs, options.wandb, options.workspace)
         else:
             _list()
 

@@ -31,7 +31,7 @@ def _parser() -> Parser:
     return parser
 
 
-def audit(args: Sequence[str]) -> None:
+def audit_command(args: Sequence[str]) -> None:
     options = _parser().parse_args(list(args))
     out, request = (
         Path(options.out).expanduser(),

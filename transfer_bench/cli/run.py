@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import yaml
@@ -28,7 +28,6 @@ from .base import Command
 from .fit import FitCLI
 from .predict import PredictCLI
 
-C = TypeVar("C", bound=Command)
 say = rank_zero_only(print)
 
 
@@ -93,7 +92,7 @@ class Runner:
         }
         return merged(cell.config, {"model": models})
 
-    def _command(self, kind: type[C], config: Config) -> C:
+    def _command[C: Command](self, kind: type[C], config: Config) -> C:
         command = kind({"subcommand": kind.name, kind.name: config})
         command.datamodule = self._shared(command.options.data.as_dict())
         return command

@@ -40,7 +40,7 @@ def _parser() -> Parser:
     return parser
 
 
-def score(args: Sequence[str]) -> None:
+def score_command(args: Sequence[str]) -> None:
     parser = _parser()
     options = parser.parse_args(list(args))
     path, model = Path(options.images).expanduser(), options.model

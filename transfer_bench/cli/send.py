@@ -8,7 +8,7 @@ from ..reporting import dashboard
 from ..reporting.report import Report
 
 
-def send(folder: Path, mode: tracking.Mode, entity: str | None) -> None:
+def send_runs(folder: Path, mode: tracking.Mode, entity: str | None) -> None:
     """Log every finished run below `folder`, and their comparison, as one W&B group."""
     if entity and mode != "online":
         raise InputError("A workspace is saved on the hosted service: add --wandb online.")

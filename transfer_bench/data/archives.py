@@ -30,7 +30,7 @@ def _read_idx(path: Path, dimensions: int) -> np.ndarray:
         if data[:4] != bytes([0, 0, 8, dimensions]):
             raise ValueError(f"it is not an array of bytes with {dimensions} dimension(s)")
         shape = np.frombuffer(data, ">u4", count=dimensions, offset=4)
-        return np.frombuffer(data, np.uint8, offset=4 + 4 * dimensions).reshape(shape)
+        return np.frombuffer(data, np.uint8, offset=4 + 4 * dimensions).reshape(shape.tolist())
 
 
 def from_parquet(shards: list[Path], split: str, first_label: int) -> ImageSet:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+lazy from timm.data import ImageNetInfo
+
 from ..errors import InputError, unknown
 
 
@@ -46,8 +48,6 @@ def _lookup(names: Sequence[str]) -> dict[str, set[int]]:
     """The classes that each spelling could mean. ImageNet's WordNet ids answer to their English names too."""
     spellings = [[name] for name in names]
     if len(names) == 1000 and names[0] == "n01440764":
-        from timm.data import ImageNetInfo
-
         info = ImageNetInfo()
         spellings = [[name, *info.label_name_to_description(name).split(", ")] for name in names]
     lookup: dict[str, set[int]] = {}

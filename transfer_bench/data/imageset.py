@@ -41,7 +41,7 @@ class ImageSet:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def select(self, indices: Sequence[int]) -> "ImageSet":
+    def select(self, indices: Sequence[int]) -> ImageSet:
         def pick(values: list | None) -> list | None:
             return None if values is None else [values[index] for index in indices]
 
@@ -53,7 +53,7 @@ class ImageSet:
             targets=pick(self.targets),
         )
 
-    def interleaved(self) -> "ImageSet":
+    def interleaved(self) -> ImageSet:
         """The classes in turn, so that the first n images of a set that was sorted by class are a fair sample."""
         seen: Counter[int | str] = Counter()
         turns = []
@@ -62,7 +62,7 @@ class ImageSet:
             seen[label] += 1
         return self.select(sorted(range(len(self)), key=turns.__getitem__))
 
-    def shaped(self, size: int | None, channels: int | None) -> "ImageSet":
+    def shaped(self, size: int | None, channels: int | None) -> ImageSet:
         """With each image scaled and centre-cropped to `size`, and made grey or colour."""
 
         def read(index: int) -> Tensor:

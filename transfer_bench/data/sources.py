@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 import torch
 from filelock import FileLock
+lazy from torchvision import datasets
 
 from ..catalog import DATA_SETS
 from ..errors import InputError, blaming, unknown
@@ -128,8 +129,6 @@ def _mnist_sample() -> ImageSet:
 
 
 def _download(name: str, split: Published) -> ImageSet:
-    from torchvision import datasets
-
     root = Path(torch.hub.get_dir()).parent / "datasets"
     root.mkdir(parents=True, exist_ok=True)
     with FileLock(root / f"{name}.lock"), blaming(f"Cannot download {name} into {root}"):

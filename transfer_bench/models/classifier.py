@@ -55,8 +55,7 @@ class Classifier(nn.Module):
         if not ((self.std > 0) & (self.std <= 1)).all() or self.mean.abs().max() > 1:
             raise InputError(f"{self.name}: give mean and std on the 0..1 scale, with std above 0; got {mean}, {std}.")
         self.resize_to(input_size)
-        scripted = isinstance(module, torch.jit.ScriptModule)  # whose layers cannot be read
-        self.stages = tuple((() if scripted else find_stages(module)) if stages is None else stages)
+        self.stages = tuple(find_stages(module) if stages is None else stages)
         self.channels_last = channels_come_last(module)
         for stage in self.stages:
             self.layer_name(stage)

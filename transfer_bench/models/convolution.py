@@ -26,6 +26,11 @@ MIN_CHANNELS, MIN_TILES = 64, 8
 MIN_PRODUCTS, MIN_LINEAR_WEIGHTS = 5_000_000, 100_000
 
 
+def _working(dtype: torch.dtype) -> torch.dtype:
+    """What products are computed in. Hardware with bfloat16 also sums in float32, and rounds only the result."""
+    return dtype if native_bfloat16(torch.device("cpu")) else torch.float32
+
+
 class Packed:
     """A convolution whose weights are put in oneDNN's order once, through the operators of torch.compile.
 
@@ -41,14 +46,15 @@ class Packed:
         stride: Sequence[int] = (1, 1),
         groups: int = 1,
     ) -> None:
-        self.weight, self.bias, self.geometry = weight, bias, (padding, stride, (1, 1), groups)
+        self.weight, self.geometry = weight, (padding, stride, (1, 1), groups)
+        self.bias = None if bias is None else bias.to(_working(bias.dtype))
         self.by_shape: dict[tuple[int, ...], Tensor] = {}
         self.by_order: dict[bytes, Tensor] = {}
 
     def __call__(self, x: Tensor) -> Tensor:
         onednn, key = torch.ops.mkldnn, (torch.get_num_threads(), *x.shape)
         if key not in self.by_shape:
-            weight = self.weight().contiguous(memory_format=torch.channels_last)
+            weight = self.weight().to(x.dtype).contiguous(memory_format=torch.channels_last)
             packed = onednn._reorder_convolution_weight(weight, *self.geometry, x.shape)
             order = onednn._get_mkldnn_serialized_md(packed).numpy().tobytes()
             self.by_shape[key] = self.by_order.setdefault(order, packed)
@@ -122,14 +128,14 @@ def _turned(weight: Tensor) -> Tensor:
 
 class _Frozen(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, conv: "FrozenConv2d | FrozenLinear") -> Tensor:
+    def forward(ctx: Any, x: Tensor, conv: FrozenConv2d | FrozenLinear) -> Tensor:
         ctx.conv, ctx.shape = conv, x.shape
-        return conv.forward_kernel(x)
+        return conv.forward_kernel(x.to(_working(x.dtype))).to(x.dtype)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.conv.input_gradient(gradient, ctx.shape), None
+        return ctx.conv.input_gradient(gradient.to(_working(gradient.dtype)), ctx.shape).to(gradient.dtype), None
 
 
 class FrozenConv2d(nn.Conv2d):
@@ -177,7 +183,7 @@ class FrozenConv2d(nn.Conv2d):
         if self.stride == (2, 2) and self.in_channels <= 4:
             full, (top, left) = F.pixel_shuffle(self.stem_kernel(gradient), 2)[:, : self.in_channels], self.padding
             return F.pad(full, (-left, shape[3] + left - full.shape[3], -top, shape[2] + top - full.shape[2]))
-        return conv2d_input(shape, self.weight, gradient, self.stride, self.padding)
+        return conv2d_input(shape, self.weight.to(gradient.dtype), gradient, self.stride, self.padding)
 
 
 def _on_tokens(weight: Tensor, bias: Tensor | None = None) -> Callable[[Tensor], Tensor]:
@@ -209,9 +215,9 @@ class FrozenLinear(nn.Linear):
         return self.backward_kernel(gradient)
 
 
-def available(device: torch.device, dtype: torch.dtype) -> bool:
+def available(device: torch.device) -> bool:
     x86 = device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
-    return x86 and torch.backends.mkldnn.is_available() and (dtype == torch.float32 or native_bfloat16(device))
+    return x86 and torch.backends.mkldnn.is_available()
 
 
 def speed_up(network: nn.Module) -> None:

@@ -2,16 +2,13 @@
 
 import copy
 from collections import Counter, OrderedDict
-from typing import TypeVar
 
 import torch
 from torch import fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-M = TypeVar("M", bound=nn.Module)
 
-
-def sharing_copy(network: M) -> M:
+def sharing_copy[M: nn.Module](network: M) -> M:
     """A copy whose parameters can be replaced or converted without touching the original's, but share their memory."""
     return copy.deepcopy(network, {id(p): nn.Parameter(p.data, p.requires_grad) for p in network.parameters()})
 

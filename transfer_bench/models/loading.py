@@ -8,6 +8,9 @@ from typing import Any, overload
 import torch
 from pydantic import BaseModel, ConfigDict
 from torch import nn
+lazy import timm
+lazy from timm.data import ImageNetInfo
+lazy from torchvision import models
 
 from ..errors import InputError, blaming, unknown
 from ..files import CHECKPOINTS
@@ -40,7 +43,7 @@ class ModelSpec(BaseModel):
     name: str | None = None
 
     @classmethod
-    def of(cls, model: ModelRef) -> "ModelSpec":
+    def of(cls, model: ModelRef) -> ModelSpec:
         with blaming(f"Bad model description {model}"):
             fields = model if isinstance(model, Mapping) else {"model": model}
             if strange := [key for key in fields if key not in cls.model_fields]:
@@ -108,8 +111,6 @@ def _network(spec: ModelSpec, *, published: bool) -> tuple[nn.Module, dict[str, 
 
 
 def _from_timm(name: str, spec: ModelSpec, published: bool) -> tuple[nn.Module, dict[str, Any]]:
-    import timm
-
     known = timm.list_pretrained()
     if not timm.is_model(name) or ("." in name and name not in known):
         raise unknown("timm model", name, known)
@@ -121,8 +122,6 @@ def _from_timm(name: str, spec: ModelSpec, published: bool) -> tuple[nn.Module, 
 
 
 def _from_torchvision(reference: str, spec: ModelSpec, published: bool) -> tuple[nn.Module, dict[str, Any]]:
-    from torchvision import models
-
     name, _, tag = reference.partition(":")
     if name not in (known := models.list_models(models)):
         raise unknown("torchvision model", name, known)
@@ -144,6 +143,4 @@ def _from_torchvision(reference: str, spec: ModelSpec, published: bool) -> tuple
 
 
 def _imagenet_names() -> list[str]:
-    from timm.data import ImageNetInfo
-
     return ImageNetInfo().label_names()

@@ -75,8 +75,7 @@ class Surrogate:
 
         with ExitStack() as hooks:
             for name, layer in plain.module.named_modules():
-                if not isinstance(layer, torch.jit.ScriptModule):  # which takes no hooks
-                    hooks.enter_context(layer.register_forward_hook(partial(note, name)))
+                hooks.enter_context(layer.register_forward_hook(partial(note, name)))
                 self._mixes_images |= isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.running_var is None
             logits = checked_logits(plain, example.expand(1 + self._mixes_images, -1, -1, -1))[:1]
         self.layers_run, self._once = list(calls), {name for name in calls if calls[name] == 1}
@@ -120,7 +119,7 @@ class Surrogate:
                 with torch.no_grad():
                     logits = self._tuned(like.new_zeros(1, like.shape[1], *size))
                 self._takes[size] = logits.shape == (1, self.classes)
-            except (RuntimeError, AssertionError, ValueError):
+            except RuntimeError, AssertionError, ValueError:
                 self._takes[size] = False
         return self._takes[size]
 

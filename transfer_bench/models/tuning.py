@@ -62,8 +62,7 @@ def frozen_copy(model: Classifier, device: torch.device) -> Classifier:
     # Hooks such as weight_norm's leave computed tensors on a layer, which deepcopy refuses.
     computed = (value for layer in model.modules() for value in vars(layer).values() if isinstance(value, Tensor))
     memo = {id(value): value.detach().clone() for value in computed if not value.is_leaf}
-    with torch.no_grad():  # TorchScript would copy its weights as steps of a graph
-        return copy.deepcopy(model, memo).to(device, torch.float32).eval().requires_grad_(False)
+    return copy.deepcopy(model, memo).to(device, torch.float32).eval().requires_grad_(False)
 
 
 def tune(plain: Classifier, example: Tensor, expected: Tensor, precision: Precision) -> Tuned:
@@ -89,7 +88,7 @@ def tune(plain: Classifier, example: Tensor, expected: Tensor, precision: Precis
             network.to(dtype)
             if not agrees(tuned, example, expected, dtype):
                 continue
-        if layout == torch.channels_last and convolution.available(example.device, dtype):
+        if layout == torch.channels_last and convolution.available(example.device):
             tuned.packed = True
             convolution.speed_up(network)
         return tuned

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 from lightning.pytorch.loggers import Logger
+lazy import wandb
 
 from .. import tracking
 from ..errors import InputError
@@ -68,8 +69,6 @@ def log_study(report: Report, folder: Path, mode: tracking.Mode, group: str) -> 
     """One more run in the study's group, whose charts compare its attacks."""
     if mode == "disabled":
         return
-    import wandb
-
     logger = tracking.start(
         mode, folder, f"{folder.name} comparison", "comparison", group, {"title": report.index.title}
     )

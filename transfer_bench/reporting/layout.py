@@ -68,7 +68,7 @@ class StudyIndex(Strict):
     missing: dict[str, str] = {}
 
     @classmethod
-    def read(cls, folder: Path) -> "StudyIndex":
+    def read(cls, folder: Path) -> StudyIndex:
         """The folder's index, or an empty one if it is not a study's."""
         path = folder / "study.json"
         with blaming(f"Cannot read {path}"):

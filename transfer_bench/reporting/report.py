@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+lazy import matplotlib
 
 from ..files import replacing, superseding, write_text
 from ..runs import RunFolder
@@ -19,6 +20,7 @@ from .exposure import Exposure, exposure
 from .layout import StudyCell, StudyIndex
 from .results import Paths, as_paths, find_runs, read_probes, read_runs
 from .tables import HEADINGS, TransferTable, print_tables, transfer_tables
+lazy from . import figures, pictures
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Report:
     boards: list[leaderboard.Leaderboard]
 
     @classmethod
-    def of(cls, paths: Paths) -> "Report":
+    def of(cls, paths: Paths) -> Report:
         roots = as_paths(paths)
         index = StudyIndex.read(roots[0]) if len(roots) == 1 else StudyIndex()
         layout, cells, runs = index.layout, index.by_run(roots[0]), find_runs(roots)
@@ -123,10 +125,6 @@ def _export(report: Report, place: Callable[[str], Path]) -> None:
 
 def _draw(report: Report, place: Callable[[str], Path]) -> Iterator[dict[str, str]]:
     """Save each figure as PNG and PDF, and yield it for the page under its setting, or under none."""
-    import matplotlib
-
-    from . import figures, pictures
-
     probes = read_probes(report.records)
 
     def every_figure() -> Iterator[tuple[str, str, figures.Named]]:
