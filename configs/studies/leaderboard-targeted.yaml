@@ -23,10 +23,6 @@ scales:
       - {passes: 100, attack: [logit-margin, su, everywhere, {attack: swfd, label: swfd}]}
       - {passes: 300, attack: dtmi}
       - {passes: 601, attack: swfd}
-  few: # all hundred images, for prism and the attacks of swfd-hundred
-    grid:
-      - {passes: [30, 100], attack: prism}
-      - {passes: [30, 100, 300], attack: [swfd, dtmi]}
-      - {passes: [100, 601], attack: su}
-      - {passes: 601, attack: swfd}
+  prism: # its 100 passes alone, on all hundred images
+    grid: {attack: prism, steps: 100}
     report: {claims: []}
