@@ -217,6 +217,18 @@ def test_frozen_bfloat16_layers_round_only_their_results(layer, native, monkeypa
     torch.testing.assert_close(grad(lambda p: layer(p) * weights, x).double(), expected, **close)
 
 
+@x86
+@pytest.mark.parametrize(("dtype", "packed"), [(torch.bfloat16, True), (torch.float32, False)])
+def test_small_layers_are_packed_only_to_emulate_bfloat16(dtype, packed, monkeypatch):
+    monkeypatch.setattr(convolution, "native_bfloat16", lambda device: False)
+    monkeypatch.setattr(convolution, "MIN_PRODUCTS", 10**6)
+    monkeypatch.setattr(convolution, "MIN_LINEAR_WEIGHTS", 10**6)
+    network = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Linear(6, 2)).requires_grad_(False).to(dtype)
+    convolution.speed_up(network)
+    network(torch.rand(2, 3, 8, 8).to(dtype))
+    assert ["forward_kernel" in vars(layer) for layer in network] == [packed, packed]
+
+
 def test_bfloat16_keeps_the_gradients_direction(resnet, photos):
     tuned = Surrogate(resnet, photos[0], "bf16")
     assert {parameter.dtype for parameter in tuned.classifier.parameters()} == {torch.bfloat16}

@@ -31,6 +31,11 @@ def _working(dtype: torch.dtype) -> torch.dtype:
     return dtype if native_bfloat16(torch.device("cpu")) else torch.float32
 
 
+def _emulated(dtype: torch.dtype) -> bool:
+    """Torch's own emulation is so slow that even the smallest layer gains from ours."""
+    return _working(dtype) != dtype
+
+
 class Packed:
     """A convolution whose weights are put in oneDNN's order once, through the operators of torch.compile.
 
@@ -88,19 +93,19 @@ class Winograd:
 
     def __init__(self, weight: Callable[[], Tensor], bias: Tensor | None = None) -> None:
         def at_points() -> Tensor:
-            kernels = weight()
+            kernels = weight().float()
             return (_transforms()[0] @ kernels.flatten(0, 1).flatten(1).T).view(-1, kernels.shape[1], 1, 1)
 
         self.direct = Packed(weight, bias, (1, 1))
         # One matrix product for each of the 36 points, as a grouped 1x1 convolution over the tiles.
         self.multiply = Packed(
-            at_points, None if bias is None else torch.outer(_even(), bias).flatten(), groups=PATCH**2
+            at_points, None if bias is None else torch.outer(_even(), bias.float()).flatten(), groups=PATCH**2
         )
 
     @staticmethod
     def suits(conv: nn.Conv2d) -> bool:
         wide = all(channels >= MIN_CHANNELS and channels % 16 == 0 for channels in conv.weight.shape[:2])
-        exact = conv.weight.dtype == torch.float32  # the transforms would magnify bfloat16's rounding
+        exact = _working(conv.weight.dtype) == torch.float32  # the transforms would magnify bfloat16's rounding
         return wide and exact and (conv.kernel_size, conv.stride, conv.padding) == ((3, 3), (1, 1), (1, 1))
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -151,7 +156,8 @@ class FrozenConv2d(nn.Conv2d):
 
     def forward(self, x: Tensor) -> Tensor:
         products = x.numel() * self.out_channels * self.kernel_size[0] * self.kernel_size[1]
-        return _Frozen.apply(x, self) if x.ndim == 4 and products >= MIN_PRODUCTS else super().forward(x)
+        worthwhile = products >= MIN_PRODUCTS or _emulated(x.dtype)
+        return _Frozen.apply(x, self) if x.ndim == 4 and worthwhile else super().forward(x)
 
     @cached_property
     def forward_kernel(self) -> Packed | Winograd:
@@ -200,6 +206,10 @@ def _on_tokens(weight: Tensor, bias: Tensor | None = None) -> Callable[[Tensor],
 class FrozenLinear(nn.Linear):
     """The same for a transformer's linear layers."""
 
+    @staticmethod
+    def suits(linear: nn.Linear) -> bool:
+        return linear.weight.numel() >= MIN_LINEAR_WEIGHTS or _emulated(linear.weight.dtype)
+
     def forward(self, x: Tensor) -> Tensor:
         return _Frozen.apply(x, self) if x.ndim > 2 else super().forward(x)
 
@@ -225,5 +235,5 @@ def speed_up(network: nn.Module) -> None:
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d) and is_plain(layer, nn.Conv2d) and FrozenConv2d.suits(layer):
             layer.__class__ = FrozenConv2d
-        elif isinstance(layer, nn.Linear) and is_plain(layer, nn.Linear) and layer.weight.numel() >= MIN_LINEAR_WEIGHTS:
+        elif isinstance(layer, nn.Linear) and is_plain(layer, nn.Linear) and FrozenLinear.suits(layer):
             layer.__class__ = FrozenLinear
