@@ -12,5 +12,5 @@ report:
     - {text: "With CE at 300 steps, SU beats DTMI", method: su, baseline: dtmi}
     - {text: "With CE at 300 steps, SWFD leads DTMI by 20 points or more (paper: 32)", method: swfd, baseline: dtmi, points: 20}
 scales:
-  partial: # all three on 60 images, and the two that SWFD is compared with on all hundred
-    grid: [{<<: *dtmi, data.limit: 60}, {<<: *su, data.limit: 60}, {<<: *swfd, data.limit: 60}, *dtmi, *su]
+  partial: # all three on 80 images, and the two that SWFD is compared with on all hundred
+    grid: [{<<: *dtmi, data.limit: 80}, {<<: *su, data.limit: 80}, {<<: *swfd, data.limit: 80}, *dtmi, *su]
