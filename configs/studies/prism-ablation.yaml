@@ -27,7 +27,8 @@ report:
     - {text: "prism gains margin from its zoom", method: prism, baseline: no zoom, measure: margin}
     - {text: "prism gains margin from blocks' surroundings", method: prism, baseline: black padding, measure: margin}
     - {text: "prism gains margin from the skip gradient", method: prism, baseline: no skip gradient, measure: margin}
-    - {text: "prism gains margin from the stride blur", method: prism, baseline: no stride blur, measure: margin}
+    - &blur-gains
+      {text: "prism gains margin from the stride blur", method: prism, baseline: no stride blur, measure: margin}
     - {text: "prism gains margin from soft gates", method: prism, baseline: hard gates, measure: margin}
     - {text: "prism gains margin from weak channels", method: prism, baseline: all channels alike, measure: margin}
     - {text: "Untargeted, it gains margin from the odds", method: prism, baseline: the label's logit, measure: margin}
@@ -36,3 +37,6 @@ scales:
   small:
     data: {offset: 60} # images that chose no setting's value
     grid: [*long, *untargeted, {<<: *short, data.limit: 40}]
+  blur: # the smallest effect, on all hundred images
+    grid: {passes: 30, attack: [prism, *blur]}
+    report: {claims: [*blur-gains]}
