@@ -15,3 +15,5 @@ report:
 scales:
   small:
     grid: {passes: [20, 100], attack: [prism, bsr, sia, mef, mi]}
+  20-passes: # the four rivals of the claims, on all hundred images
+    grid: {passes: 20, attack: [prism, bsr, sia, mef, mi]}
