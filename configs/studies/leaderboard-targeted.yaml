@@ -26,6 +26,6 @@ scales:
   prism: # its 100 passes alone, on all hundred images
     grid: {attack: prism, steps: 100}
     report: {claims: []}
-  prism-300: # and its 300
-    grid: {attack: prism, steps: 300}
+  prism-30-300: # and its 30 and 300
+    grid: {attack: prism, steps: [30, 300]}
     report: {claims: []}
