@@ -16,4 +16,7 @@ scales:
   small:
     grid: {passes: [20, 100], attack: [prism, bsr, sia, mef, mi]}
   20-passes: # the four rivals of the claims, on all hundred images
-    grid: {passes: 20, attack: [prism, bsr, sia, mef, mi]}
+    grid:
+      passes: 20
+      attack: [prism, bsr, sia, mef, mi,
+               {attack: bsr, options: {copies: 2}}, {attack: sia, options: {copies: 2}}, {attack: mef, options: {samples: 2}}]
