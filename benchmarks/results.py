@@ -32,8 +32,7 @@ if the gain is real (p < 0.05) and the estimate reaches the claimed size, **not 
 that size, and otherwise **undecided**.
 A verdict speaks only for the scale it was run at. Intervals are not corrected for their number.
 A command takes the precision that its hardware has natively; `--model.precision 32` or `bf16` picks the one named here.
-Studies ran on CPUs of different generations, so compare seconds only within a study. The scale `20-passes` spans two
-generations, so its seconds are rough.
+Studies ran on CPUs of different generations, so compare seconds only within a study.
 """
 
 
@@ -65,10 +64,8 @@ def transfer(tables: list[TransferTable]) -> Iterator[str]:
 
 
 def boards(report: Report) -> Iterator[str]:
-    made = (entry for run in report.runs for entry in run.manifest()["provenance"]) if report.boards else ()
-    machines = " and ".join(sorted({f"{entry['device']} with {entry['threads']} thread(s)" for entry in made}))
     for board in report.boards:
-        yield f"From {board.source}; {board.setting}. Passes and seconds are for one image, on {machines}:\n"
+        yield f"From {board.source}; {board.setting}. {board.note}\n"
         yield markdown(leaderboard.HEADER, board.rows)
 
 

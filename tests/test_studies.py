@@ -19,6 +19,7 @@ from transfer_bench.files import CHECKPOINTS, CONFIGS, STUDIES
 from transfer_bench.models import checkpoint
 from transfer_bench.models.loading import _network
 from transfer_bench.reporting.layout import Layout
+from transfer_bench.reporting.leaderboard import HEADER
 from transfer_bench.reporting.report import Report
 from transfer_bench.runs import RunFolder
 from transfer_bench.study import Study
@@ -201,6 +202,19 @@ def test_a_leaderboard_spends_equal_passes_and_ranks_by_success():
         == sorted(hits)[::-1]
     )
     assert (ten["Seconds"] > 0).all() and Path("runs/mine/figures/passes-1.png").exists()
+
+
+def test_a_leaderboard_compares_seconds_only_from_one_machine():
+    grid = {"passes": 2, "attack": ["mi", "bim"], "surrogate": "vgg"}
+    run("mine", MINE | {"model": {"epsilon": 0.2, "probes": []}, "grid": grid})
+    [board] = Report.of("runs/mine").boards
+    second = RunFolder(next(Path("runs/cells").glob(f"{board.rows[1][1]}-*")))
+    [here] = (manifest := second.manifest())["provenance"]
+    for change, alike in [({"device": "Z80"}, 0), ({"threads": 99}, 0), ({"torch": "1.0"}, 0), ({"processes": 2}, 1)]:
+        second._write_manifest(manifest | {"provenance": [here, here | change]})  # as if resumed there
+        [board] = Report.of("runs/mine").boards
+        assert [bool(row[HEADER.index("Seconds")]) for row in board.rows] == [True, alike]
+        assert here["device"] in board.note and "Z80" not in board.note and ("no seconds" in board.note) != alike
 
 
 def test_a_short_allowance_is_read_off_a_long_run_only_where_that_changes_nothing():

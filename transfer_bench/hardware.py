@@ -4,7 +4,6 @@ import ctypes
 import platform
 from contextlib import AbstractContextManager
 from functools import cache
-from pathlib import Path
 
 import torch
 
@@ -18,7 +17,7 @@ def native_bfloat16(device: torch.device) -> bool:
     """Whether the device multiplies bfloat16 in hardware. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+    return device.type == "cpu" and any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
 
 
 def true_float32() -> AbstractContextManager[None]:
@@ -29,11 +28,10 @@ def true_float32() -> AbstractContextManager[None]:
 
 
 def device_name(device: torch.device) -> str:
+    """A CPU's name includes its vector instructions, since virtual machines give many generations one name."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    return next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine())
+    return f"{torch.cpu.get_capabilities()['cpu_name']} ({torch.backends.cpu.get_cpu_capability()})"
 
 
 @cache

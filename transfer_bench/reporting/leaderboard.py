@@ -12,15 +12,18 @@ from .layout import Measure
 from .tables import as_cells
 
 HEADER = ["Rank", "Attack", "Success (%)", "Steps", "Passes", "Seconds", "Behind the first by", "Holm's p"]
+MACHINE = "{device} with {threads} thread(s) and torch {torch}"
 
 
 @dataclass(frozen=True)
 class Leaderboard:
-    """One setting and surrogate, on the victims that no attack touched. Passes and seconds are for one image."""
+    """One setting and surrogate, on the victims that no attack touched."""
 
     setting: str
     source: str
     rows: list[list[str]]
+    note: str
+    """What the costs are for, and where they were timed."""
 
 
 def contest(records: pd.DataFrame) -> pd.DataFrame:
@@ -41,7 +44,7 @@ def leaderboards(records: pd.DataFrame, runs: Sequence[RunFolder], measure: Meas
     }
     for (setting, source), own in ranked.groupby(["setting", "source"], sort=False):
         timed = own.assign(seconds=own.set_index(["run", "step"]).index.map(seconds))
-        costs = timed.groupby("method")[["step", "passes", "seconds"]].mean()
+        costs = timed.groupby("method")[["step", "passes", "seconds"]].mean().map("{:.3g}".format)
         cells = as_cells(rates.success(own, measure, ["method"]).sort_values("rate", ascending=False, kind="stable"))
         comparison, first = compare(str(setting), own, measure), next(iter(cells))
         gaps = {
@@ -49,8 +52,16 @@ def leaderboards(records: pd.DataFrame, runs: Sequence[RunFolder], measure: Meas
             for pair in (comparison.pairs if comparison else [])
             if pair.better == first
         }
+        machines = {
+            method: sorted({MACHINE.format_map(entry) for path in paths for entry in manifests[path]["provenance"]})
+            for method, paths in own.groupby("method")["run"].unique().items()
+        }
+        note = f"Passes and seconds are for one image, on {', and on '.join(machines[first])}."
+        if elsewhere := [method for method in cells if machines[method] != machines[first]]:
+            costs.loc[elsewhere, "seconds"] = ""
+            note += " An attack that was not timed as the first was shows no seconds."
         rows = [
-            [str(rank), method, str(cell), *(f"{cost:.3g}" for cost in costs.loc[method]), *gaps.get(method, ["", ""])]
+            [str(rank), method, str(cell), *costs.loc[method], *gaps.get(method, ["", ""])]
             for rank, (method, cell) in enumerate(cells.items(), 1)
         ]
-        yield Leaderboard(str(setting), str(source), rows)
+        yield Leaderboard(str(setting), str(source), rows, note)
