@@ -5,18 +5,22 @@ grid:
   passes: [20, 100]
   attack: [prism, bsr, sia, mef, mi, dtmi, s4st, cfm, admix, pgn, vmi, si, sgm, bpa, fia, rpa,
            # With their authors' twenty copies, these have only one step or five.
-           {attack: bsr, options: {copies: 2}}, {attack: sia, options: {copies: 2}}, {attack: mef, options: {samples: 2}}]
+           &bsr {attack: bsr, options: {copies: 2}},
+           &sia {attack: sia, options: {copies: 2}},
+           &mef {attack: mef, options: {samples: 2}}]
 report:
   claims:
     - {text: "Untargeted, prism leads MI", method: prism, baseline: mi}
-    - {text: "Untargeted, prism leads BSR", method: prism, baseline: bsr}
+    - &leads-bsr {text: "Untargeted, prism leads BSR", method: prism, baseline: bsr}
     - {text: "Untargeted, prism leads SIA", method: prism, baseline: sia}
     - {text: "Untargeted, prism leads MEF", method: prism, baseline: mef}
 scales:
   small:
-    grid: {passes: [20, 100], attack: [prism, bsr, sia, mef, mi]}
-  20-passes: # the four rivals of the claims, on all hundred images
     grid:
-      passes: 20
-      attack: [prism, bsr, sia, mef, mi,
-               {attack: bsr, options: {copies: 2}}, {attack: sia, options: {copies: 2}}, {attack: mef, options: {samples: 2}}]
+      - {passes: [20, 100], attack: [prism, bsr, sia, mef, mi]}
+      - {passes: 100, attack: [*bsr, *sia, *mef]}
+  20-passes: # the four rivals of the claims, on all hundred images
+    grid: {passes: 20, attack: [prism, bsr, sia, mef, mi, *bsr, *sia, *mef]}
+  100-passes: # the small scale's nearest rival, on all hundred images
+    grid: {passes: 100, attack: [prism, bsr]}
+    report: {claims: [*leads-bsr]}
