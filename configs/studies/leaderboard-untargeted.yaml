@@ -11,7 +11,7 @@ grid:
 report:
   claims:
     - {text: "Untargeted, prism leads MI", method: prism, baseline: mi}
-    - &leads-bsr {text: "Untargeted, prism leads BSR", method: prism, baseline: bsr}
+    - {text: "Untargeted, prism leads BSR", method: prism, baseline: bsr}
     - {text: "Untargeted, prism leads SIA", method: prism, baseline: sia}
     - {text: "Untargeted, prism leads MEF", method: prism, baseline: mef}
 scales:
@@ -19,8 +19,7 @@ scales:
     grid:
       - {passes: [20, 100], attack: [prism, bsr, sia, mef, mi]}
       - {passes: 100, attack: [*bsr, *sia, *mef]}
-  20-passes: # the four rivals of the claims, on all hundred images
-    grid: {passes: 20, attack: [prism, bsr, sia, mef, mi, *bsr, *sia, *mef]}
-  100-passes: # the small scale's nearest rival, on all hundred images
-    grid: {passes: 100, attack: [prism, bsr]}
-    report: {claims: [*leads-bsr]}
+  claims: # the attacks that the claims name, on all hundred images
+    grid:
+      - {passes: [20, 100], attack: [prism, bsr, sia, mef, mi]}
+      - {passes: 20, attack: [*bsr, *sia, *mef]}
