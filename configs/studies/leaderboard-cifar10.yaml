@@ -14,5 +14,3 @@ report:
   claims:
     - {text: "On CIFAR-10, prism leads MI", method: prism, baseline: mi}
     - {text: "On CIFAR-10, prism leads ata-fusion", method: prism, baseline: ata-fusion}
-scales:
-  small: {data: {limit: 200}}
