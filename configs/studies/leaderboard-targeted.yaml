@@ -10,7 +10,7 @@ grid:
 report:
   claims:
     - {text: "prism leads S4ST", method: prism, baseline: s4st}
-    - {text: "prism leads CFM", method: prism, baseline: cfm}
+    - &cfm {text: "prism leads CFM", method: prism, baseline: cfm}
     - {text: "prism leads FTM", method: prism, baseline: ftm}
     - {text: "At 300 passes prism leads S4ST by 10 points", method: prism, baseline: s4st, points: 10, passes: 300}
     - {text: "At 300 passes prism leads CFM by 10 points", method: prism, baseline: cfm, points: 10, passes: 300}
@@ -23,9 +23,8 @@ scales:
       - {passes: 100, attack: [logit-margin, su, everywhere, {attack: swfd, label: swfd}]}
       - {passes: 300, attack: dtmi}
       - {passes: 601, attack: swfd}
-  prism: # its 100 passes alone, on all hundred images
-    grid: {attack: prism, steps: 100}
-    report: {claims: []}
-  prism-30-300: # and its 30 and 300
-    grid: {attack: prism, steps: [30, 300]}
-    report: {claims: []}
+  nearest: # prism and the small scale's runner-up at 100 passes, on all hundred images
+    grid:
+      - {passes: [30, 100, 300], attack: prism}
+      - {passes: 100, attack: cfm}
+    report: {claims: [*cfm]}
