@@ -32,7 +32,7 @@ if the gain is real (p < 0.05) and the estimate reaches the claimed size, **not 
 that size, and otherwise **undecided**.
 A verdict speaks only for the scale it was run at. Intervals are not corrected for their number.
 A command takes the precision that its hardware has natively; `--model.precision 32` or `bf16` picks the one named here.
-Studies ran on CPUs of different generations, so compare seconds only within a study.
+Studies ran on CPUs of different generations, so compare seconds only within one table.
 """
 
 
