@@ -11,10 +11,10 @@ report:
   claims:
     - {text: "prism leads S4ST", method: prism, baseline: s4st}
     - &cfm {text: "prism leads CFM", method: prism, baseline: cfm}
-    - {text: "prism leads FTM", method: prism, baseline: ftm}
+    - &ftm {text: "prism leads FTM", method: prism, baseline: ftm}
     - {text: "At 300 passes prism leads S4ST by 10 points", method: prism, baseline: s4st, points: 10, passes: 300}
     - {text: "At 300 passes prism leads CFM by 10 points", method: prism, baseline: cfm, points: 10, passes: 300}
-    - {text: "At 300 passes prism leads FTM by 10 points", method: prism, baseline: ftm, points: 10, passes: 300}
+    - &ftm300 {text: "At 300 passes prism leads FTM by 10 points", method: prism, baseline: ftm, points: 10, passes: 300}
 scales:
   small:
     grid:
@@ -23,8 +23,8 @@ scales:
       - {passes: 100, attack: [logit-margin, su, everywhere, {attack: swfd, label: swfd}]}
       - {passes: 300, attack: dtmi}
       - {passes: 601, attack: swfd}
-  nearest: # prism and the small scale's runner-up at 100 passes, on all hundred images
+  nearest: # prism and the small scale's runners-up at 100 and 300 passes, on all hundred images
     grid:
-      - {passes: [30, 100, 300], attack: prism}
+      - {passes: [30, 100, 300], attack: [prism, ftm]}
       - {passes: 100, attack: cfm}
-    report: {claims: [*cfm]}
+    report: {claims: [*cfm, *ftm, *ftm300]}
