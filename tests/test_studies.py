@@ -208,13 +208,26 @@ def test_a_leaderboard_compares_seconds_only_from_one_machine():
     grid = {"passes": 2, "attack": ["mi", "bim"], "surrogate": "vgg"}
     run("mine", MINE | {"model": {"epsilon": 0.2, "probes": []}, "grid": grid})
     [board] = Report.of("runs/mine").boards
-    second = RunFolder(next(Path("runs/cells").glob(f"{board.rows[1][1]}-*")))
-    [here] = (manifest := second.manifest())["provenance"]
-    for change, alike in [({"device": "Z80"}, 0), ({"threads": 99}, 0), ({"torch": "1.0"}, 0), ({"processes": 2}, 1)]:
-        second._write_manifest(manifest | {"provenance": [here, here | change]})  # as if resumed there
+    folders = [RunFolder(next(Path("runs/cells").glob(f"{row[1]}-*"))) for row in board.rows]
+    manifests = [folder.manifest() for folder in folders]
+    [here] = manifests[0]["provenance"]
+    there = here | {"device": "Z80"}
+    for provenances, shown in [
+        ([[here], [there]], [True, False]),
+        ([[here], [here | {"threads": 99}]], [True, False]),
+        ([[here], [here | {"torch": "1.0"}]], [True, False]),
+        ([[here], [here, here | {"processes": 2}]], [True, True]),
+        # Resumed on another machine, a run's mean time is that of neither.
+        ([[here], [here, there]], [True, False]),
+        ([[there, here], [here]], [False, True]),
+        ([[here, there], [here, there]], [False, False]),
+    ]:
+        for folder, manifest, provenance in zip(folders, manifests, provenances, strict=True):
+            folder._write_manifest(manifest | {"provenance": provenance})
         [board] = Report.of("runs/mine").boards
-        assert [bool(row[HEADER.index("Seconds")]) for row in board.rows] == [True, alike]
-        assert here["device"] in board.note and "Z80" not in board.note and ("no seconds" in board.note) != alike
+        assert [bool(row[HEADER.index("Seconds")]) for row in board.rows] == shown
+        assert (here["device"] in board.note) == any(shown) and "Z80" not in board.note
+        assert ("no seconds" in board.note) != all(shown)
 
 
 def test_a_short_allowance_is_read_off_a_long_run_only_where_that_changes_nothing():

@@ -53,13 +53,14 @@ def leaderboards(records: pd.DataFrame, runs: Sequence[RunFolder], measure: Meas
             if pair.better == first
         }
         machines = {
-            method: sorted({MACHINE.format_map(entry) for path in paths for entry in manifests[path]["provenance"]})
+            method: {MACHINE.format_map(entry) for path in paths for entry in manifests[path]["provenance"]}
             for method, paths in own.groupby("method")["run"].unique().items()
         }
-        note = f"Passes and seconds are for one image, on {', and on '.join(machines[first])}."
-        if elsewhere := [method for method in cells if machines[method] != machines[first]]:
+        machine = next((name for method in cells for name in machines[method] if len(machines[method]) == 1), None)
+        note = f"Passes and seconds are for one image, on {machine}." if machine else "Passes are for one image."
+        if elsewhere := [method for method in cells if machines[method] != {machine}]:
             costs.loc[elsewhere, "seconds"] = ""
-            note += " An attack that was not timed as the first was shows no seconds."
+            note += f" An attack that ran {'elsewhere' if machine else 'on several machines'} shows no seconds."
         rows = [
             [str(rank), method, str(cell), *costs.loc[method], *gaps.get(method, ["", ""])]
             for rank, (method, cell) in enumerate(cells.items(), 1)
