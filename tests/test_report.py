@@ -17,7 +17,7 @@ from torchvision.transforms.functional import to_tensor
 
 import transfer_bench as tb
 from transfer_bench.files import superseding, write_text
-from transfer_bench.reporting import claims, comparison, rates
+from transfer_bench.reporting import claims, comparison, figures, rates
 from transfer_bench.reporting.layout import Claim
 from transfer_bench.reporting.tables import transfer_tables
 
@@ -261,3 +261,11 @@ def test_format_1_opens_whole(vgg, digits):
     assert Path("run/records.parquet").read_bytes() == (FORMAT1 / "run/records.parquet").read_bytes()
     cli("report run")
     assert "swfd" in Path("report/index.html").read_text("utf-8")
+
+
+def test_every_attack_in_a_crowded_plot_looks_different():
+    points = pd.DataFrame({"method": range(40), "source": "a", "step": 1, "rate": 5, "low": 4, "high": 6})
+    curves = figures._curves(points, "Success").axes[0].lines
+    assert len({(line.get_color(), line.get_linestyle()) for line in curves}) == 40
+    bars = figures._points(points, "step", "Step", 10).axes[0].containers
+    assert len({(line.get_color(), line.get_marker()) for line, *_ in bars}) == 40

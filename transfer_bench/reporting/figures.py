@@ -8,15 +8,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
+from matplotlib import colormaps, rcParams
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import LogFormatter, NullFormatter
 
 from . import rates
 from .layout import Measure, StudyCell, Sweep
 
 HEAT_MAPS = 12
+MARKERS = "osD^vPX"
+"""Seven, against ten colours, so that 70 attacks each have a pair of their own."""
 
 Named = tuple[str, str, Figure]
 """A file name, a caption and the figure."""
@@ -35,6 +38,7 @@ def _curves(points: pd.DataFrame, label: str, *, logarithmic: bool = False) -> F
     """`rate` against `step`: a panel for each surrogate and a line for each attack, with a band if there is one."""
     figure, axes = panels(points["source"].nunique(), size=(5.5, 3.6))
     for panel, (source, own) in zip(axes, points.groupby("source", sort=False), strict=True):
+        panel.set_prop_cycle(cycler(linestyle=["-", "--", ":", "-."]) * rcParams["axes.prop_cycle"])
         for method, line in own.sort_values("step", kind="stable").groupby("method", sort=False):
             panel.plot(line["step"], line["rate"], label=f" {method}")  # a label may not start with an underscore
             if "low" in line:
@@ -56,7 +60,7 @@ def _percent(records: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 def _points(points: pd.DataFrame, across: str, label: str, base: int) -> Figure:
     """Success against a logarithmic axis, with a line for each attack."""
     figure, [panel] = panels(1, size=(7, 3.8))
-    for (method, line), marker in zip(points.groupby("method", sort=False), cycle("osD^v"), strict=False):
+    for (method, line), marker in zip(points.groupby("method", sort=False), cycle(MARKERS), strict=False):
         line = line.sort_values(across)
         reach = np.abs(line[["low", "high"]].to_numpy().T - line["rate"].to_numpy())
         panel.errorbar(line[across], line["rate"], reach, marker=marker, capsize=3, label=f" {method}")
