@@ -21,7 +21,7 @@ scales:
       - {passes: [30, 100, 300], attack: [prism, s4st, cfm, ftm]}
       # The label keeps this swfd a run of its own, as it is in results/.
       - {passes: 100, attack: [logit-margin, su, everywhere, {attack: swfd, label: swfd}]}
-      - {passes: 100, attack: [logit, potrip, bsr, sia, admix, mef, di, sgm]}
+      - {passes: 100, attack: [logit, potrip, bsr, sia, admix, mef, vmi, di, sgm, bpa]}
       - {passes: 300, attack: dtmi}
       - {passes: 601, attack: swfd}
   nearest: # prism and the small scale's runners-up at 100 and 300 passes, on all hundred images
