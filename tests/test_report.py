@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import rc_context
 from PIL import Image
 from scipy import ndimage, stats
 from torchvision.transforms.functional import to_tensor
@@ -263,9 +264,11 @@ def test_format_1_opens_whole(vgg, digits):
     assert "swfd" in Path("report/index.html").read_text("utf-8")
 
 
-def test_every_attack_in_a_crowded_plot_looks_different():
+@pytest.mark.parametrize("style", [{}, {"axes.prop_cycle": "cycler(color='kr') + cycler(linestyle=['-', ':'])"}])
+def test_every_attack_in_a_crowded_plot_looks_different(style):
     points = pd.DataFrame({"method": range(40), "source": "a", "step": 1, "rate": 5, "low": 4, "high": 6})
-    curves = figures._curves(points, "Success").axes[0].lines
+    with rc_context(style):
+        curves = figures._curves(points, "Success").axes[0].lines
+        bars = figures._points(points, "step", "Step", 10).axes[0].containers
     assert len({(line.get_color(), line.get_linestyle()) for line in curves}) == 40
-    bars = figures._points(points, "step", "Step", 10).axes[0].containers
     assert len({(line.get_color(), line.get_marker()) for line, *_ in bars}) == 40

@@ -1,14 +1,13 @@
 """The figures that a set of runs has the data for."""
 
 from collections.abc import Iterator, Mapping
-from itertools import cycle
 from math import ceil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps, rcParams
+from matplotlib import color_sequences, colormaps
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.rcsetup import cycler
@@ -18,8 +17,8 @@ from . import rates
 from .layout import Measure, StudyCell, Sweep
 
 HEAT_MAPS = 12
-MARKERS = "osD^vPX"
-"""Seven, against ten colours, so that 70 attacks each have a pair of their own."""
+COLOURS = cycler(color=color_sequences["tab10"])
+"""Crossed with dashes or markers, so that each attack in a crowded plot has a look of its own."""
 
 Named = tuple[str, str, Figure]
 """A file name, a caption and the figure."""
@@ -38,7 +37,7 @@ def _curves(points: pd.DataFrame, label: str, *, logarithmic: bool = False) -> F
     """`rate` against `step`: a panel for each surrogate and a line for each attack, with a band if there is one."""
     figure, axes = panels(points["source"].nunique(), size=(5.5, 3.6))
     for panel, (source, own) in zip(axes, points.groupby("source", sort=False), strict=True):
-        panel.set_prop_cycle(cycler(linestyle=["-", "--", ":", "-."]) * rcParams["axes.prop_cycle"])
+        panel.set_prop_cycle(cycler(linestyle=["-", "--", ":", "-."]) * COLOURS)
         for method, line in own.sort_values("step", kind="stable").groupby("method", sort=False):
             panel.plot(line["step"], line["rate"], label=f" {method}")  # a label may not start with an underscore
             if "low" in line:
@@ -60,10 +59,11 @@ def _percent(records: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 def _points(points: pd.DataFrame, across: str, label: str, base: int) -> Figure:
     """Success against a logarithmic axis, with a line for each attack."""
     figure, [panel] = panels(1, size=(7, 3.8))
-    for (method, line), marker in zip(points.groupby("method", sort=False), cycle(MARKERS), strict=False):
+    panel.set_prop_cycle(cycler(marker=list("osD^vPX")) * 10 + COLOURS * 7)  # coprime, so 70 different pairs
+    for method, line in points.groupby("method", sort=False):
         line = line.sort_values(across)
         reach = np.abs(line[["low", "high"]].to_numpy().T - line["rate"].to_numpy())
-        panel.errorbar(line[across], line["rate"], reach, marker=marker, capsize=3, label=f" {method}")
+        panel.errorbar(line[across], line["rate"], reach, capsize=3, label=f" {method}")
     panel.set_xscale("log", base=base)
     ticks = np.sort(points[across].unique())
     panel.xaxis.set(major_formatter="{x:.4g}", minor_formatter=NullFormatter())
