@@ -9,12 +9,12 @@ grid:
   - {passes: 601, attack: [swfd, su]} # their 300 steps
 report:
   claims:
-    - &s4st {text: "prism leads S4ST", method: prism, baseline: s4st}
-    - &cfm {text: "prism leads CFM", method: prism, baseline: cfm}
-    - &ftm {text: "prism leads FTM", method: prism, baseline: ftm}
-    - &s4st300 {text: "At 300 passes prism leads S4ST by 10 points", method: prism, baseline: s4st, points: 10, passes: 300}
+    - {text: "prism leads S4ST", method: prism, baseline: s4st}
+    - {text: "prism leads CFM", method: prism, baseline: cfm}
+    - {text: "prism leads FTM", method: prism, baseline: ftm}
+    - {text: "At 300 passes prism leads S4ST by 10 points", method: prism, baseline: s4st, points: 10, passes: 300}
     - {text: "At 300 passes prism leads CFM by 10 points", method: prism, baseline: cfm, points: 10, passes: 300}
-    - &ftm300 {text: "At 300 passes prism leads FTM by 10 points", method: prism, baseline: ftm, points: 10, passes: 300}
+    - {text: "At 300 passes prism leads FTM by 10 points", method: prism, baseline: ftm, points: 10, passes: 300}
 scales:
   small:
     grid:
@@ -24,8 +24,6 @@ scales:
       - {passes: 100, attack: [logit, potrip, bsr, sia, admix, mef, vmi, di, sgm, bpa]}
       - {passes: 300, attack: dtmi}
       - {passes: 601, attack: swfd}
-  nearest: # prism and the small scale's runners-up at 100 and 300 passes, on all hundred images
+  nearest: # prism and the small scale's runners-up, on all hundred images
     grid:
-      - {passes: [30, 100, 300], attack: [prism, s4st, ftm]}
-      - {passes: 100, attack: cfm}
-    report: {claims: [*s4st, *cfm, *ftm, *s4st300, *ftm300]}
+      - {passes: [30, 100, 300], attack: [prism, s4st, cfm, ftm]}
