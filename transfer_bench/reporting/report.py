@@ -5,6 +5,7 @@ import json
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -33,7 +34,6 @@ class Report:
     records: pd.DataFrame
     tables: list[TransferTable]
     findings: list[claims.Finding]
-    comparisons: dict[str, Comparison]
     audit: Exposure | None
     boards: list[leaderboard.Leaderboard]
 
@@ -56,11 +56,15 @@ class Report:
                 )
         gaps = [name for name in index.missing if layout.victims is None or name in layout.victims]
         findings = [finding for claim in layout.claims for finding in claims.findings(records, claim)]
-        compared = (compare(str(name), own, layout.measures[0]) for name, own in records.groupby("setting", sort=False))
-        comparisons = {comparison.setting: comparison for comparison in compared if comparison}
         tables, audit = transfer_tables(records, layout, gaps), exposure(records) if layout.audit else None
         boards = list(leaderboard.leaderboards(records, runs, layout.measures[0]))
-        return cls(index, cells, runs, records, tables, findings, comparisons, audit, boards)
+        return cls(index, cells, runs, records, tables, findings, audit, boards)
+
+    @cached_property
+    def comparisons(self) -> dict[str, Comparison]:
+        measure = self.index.layout.measures[0]
+        compared = (compare(str(name), own, measure) for name, own in self.records.groupby("setting", sort=False))
+        return {comparison.setting: comparison for comparison in compared if comparison}
 
     def answers(self) -> Iterator[tuple[str, str]]:
         """For each setting, a sentence on which attack transfers best, or on how well the only one does."""
