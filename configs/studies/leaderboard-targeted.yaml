@@ -27,4 +27,4 @@ scales:
   nearest: # prism and the small scale's runners-up, on all hundred images
     grid:
       - {passes: [30, 100, 300], attack: [prism, s4st, cfm, ftm]}
-      - {passes: 100, attack: [logit-margin, logit, potrip, bpa, sia, swfd, di, vmi, bsr, su, mef]}
+      - {passes: 100, attack: [logit-margin, logit, potrip, bpa, sia, swfd, di, vmi, bsr, su, mef, admix]}
