@@ -24,7 +24,7 @@ scales:
       - {passes: 100, attack: [logit, potrip, bsr, sia, admix, mef, vmi, di, sgm, bpa]}
       - {passes: 300, attack: dtmi}
       - {passes: 601, attack: swfd}
-  nearest: # prism and the small scale's runners-up, on all hundred images
+  nearest: # part of the full grid, on all hundred images
     grid:
       - {passes: [30, 100, 300], attack: [prism, s4st, cfm, ftm]}
-      - {passes: 100, attack: [logit-margin, logit, potrip, bpa, sia, swfd, di, vmi, bsr, su, mef, admix]}
+      - {passes: 100, attack: [logit-margin, logit, potrip, bpa, sia, swfd, di, vmi, bsr, su, mef, admix, everywhere, sgm, dtmi]}
