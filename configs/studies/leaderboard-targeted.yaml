@@ -27,4 +27,4 @@ scales:
   nearest: # part of the full grid, on all hundred images
     grid:
       - {passes: [30, 100, 300], attack: [prism, s4st, cfm, ftm]}
-      - {passes: 100, attack: [logit-margin, logit, potrip, bpa, sia, swfd, di, vmi, bsr, su, mef, admix, everywhere, sgm, dtmi]}
+      - {passes: 100, attack: [logit-margin, logit, potrip, bpa, sia, swfd, di, vmi, bsr, su, mef, admix, everywhere, sgm, dtmi, pgn]}
